@@ -1,0 +1,1 @@
+"""What is allowed: actions, rules and verdicts. Nothing here does I/O."""

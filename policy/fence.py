@@ -1,0 +1,76 @@
+"""Where a path lies: in the project, in the sandbox's scratch space, or outside; and what is protected.
+
+Protected paths are those that git or moh would obey outside the sandbox. They are compared
+without regard to case, because some file systems ignore it. All paths here are absolute and resolved.
+"""
+
+import re
+from enum import Enum, auto
+
+from msgspec import Struct
+
+SHARED_SCRATCH = ("/tmp", "/dev/shm")
+
+_OBEYED = r"(?:config|config\.worktree|commondir|hooks(?:/.*)?)"
+_OBEYED_IN_GIT_DIR = re.compile(rf"(?:(?:modules|worktrees)/.+/)?{_OBEYED}|worktrees/[^/]+/gitdir", re.DOTALL)
+
+
+class Zone(Enum):
+    PROJECT = auto()
+    SCRATCH = auto()
+    OUTSIDE = auto()
+
+
+def within(path: str, folder: str) -> bool:
+    return path.startswith(folder) and (len(path) == len(folder) or path[len(folder)] == "/" or folder == "/")
+
+
+class Fence(Struct, frozen=True):
+    project: str
+    home: str  # The person's home folder: `~` in rules and for file tools.
+    private_home: str  # `~` for commands while there is a fence.
+    private_tmp: str = "/tmp"  # $TMPDIR for commands.
+    git_dirs: tuple[str, ...] = ()  # Of this repository and its submodules, wherever they lie.
+    obeyed: tuple[str, ...] = ()  # Other files and folders that git or moh obeys: `.git` files, hooksPath, includes.
+
+    def zone(self, path: str) -> Zone:
+        if within(path, self.project):
+            return Zone.PROJECT
+        if within(path, self.private_home) or (self.private_tmp != "/tmp" and within(path, self.private_tmp)):
+            return Zone.SCRATCH
+        for shared in SHARED_SCRATCH:
+            if within(path, shared):
+                # A project or home kept under /tmp has real neighbours there, which are not scratch.
+                top = "/".join(path.split("/")[: shared.count("/") + 2])
+                if top == shared or not (within(self.project, top) or within(self.home, top)):
+                    return Zone.SCRATCH
+        return Zone.OUTSIDE
+
+    def protects(self, path: str) -> bool:
+        """Whether a file tool's write to this path is asked about every time."""
+        in_project = within(path, self.project)
+        return self.git_obeys(path) or (
+            in_project and (path.lower().endswith("/moh.json") or nested_git_obeys(path[len(self.project) :]))
+        )
+
+    def git_obeys(self, path: str) -> bool:
+        """Whether git obeys this path in this repository or one of its submodules."""
+        path = path.lower()
+        for name in self.obeyed:
+            if within(path, name.lower()):
+                return True
+        for folder in self.git_dirs:
+            if within(path, folder.lower()) and (
+                len(path) == len(folder) or _OBEYED_IN_GIT_DIR.fullmatch(path, len(folder) + 1)
+            ):
+                return True
+        return False
+
+
+def nested_git_obeys(path: str) -> bool:
+    """Whether git would obey this path in a repository nested in the project: one `git add` makes it a submodule."""
+    path = path.lower()
+    return any(
+        found.end() == len(path) or _OBEYED_IN_GIT_DIR.fullmatch(path, found.end() + 1)
+        for found in re.finditer(r"/\.git(?=/|\Z)", path)
+    )

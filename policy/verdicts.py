@@ -1,0 +1,32 @@
+"""What the policy answers, and the levels that it answers at."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from moh.policy.actions import FileAccess
+
+
+class Level(StrEnum):
+    NORMAL = "normal"
+    AUTO_ACCEPT = "auto-accept"
+    YOLO = "yolo"
+
+
+class Decision(StrEnum):
+    ALLOW = "allow"
+    ASK = "ask"
+    DENY = "deny"
+
+
+class Verdict(Struct, frozen=True):
+    decision: Decision
+    rule: str | None  # As it is written; None where a default, the level or a limit decided.
+    source: str  # A file's path, "flag", "conversation", "default", "level" or "limit".
+    reason: str
+    # The narrowest allow rules that would together cover the action. Empty where no rule can.
+    remedies: tuple[str, ...] = ()
+    # Character ranges of a shell command that led to a question or a refusal.
+    spans: tuple[tuple[int, int], ...] = ()
+    # Resolved paths past the fence, or protected, that the jail must open for this one action.
+    grants: tuple[FileAccess, ...] = ()

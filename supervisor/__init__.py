@@ -1,0 +1,1 @@
+"""Deciding and talking: the gate, the agent loop, model services, conversations and the interface."""

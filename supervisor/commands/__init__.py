@@ -1,0 +1,1 @@
+"""One module for each `moh` command, each with `main(args) -> int`."""

@@ -1,0 +1,1 @@
+"""The event log, which is the conversation, and the views of it."""

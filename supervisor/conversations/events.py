@@ -1,0 +1,198 @@
+"""The events of a conversation. One JSON line each, in the saved log and on `moh run`'s stdout."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+SCHEMA_VERSION = 1
+
+
+class Record(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A value inside an event."""
+
+
+class Call(Record, frozen=True):
+    id: str
+    name: str
+    arguments: str  # JSON text as the model wrote it, which may be malformed.
+
+
+class Echo(Record, frozen=True):
+    """What a service wants back unchanged with a reply, such as signed reasoning. Only it ever gets this."""
+
+    route: str  # endpoint/model
+    items: Any
+
+
+class Usage(Record, frozen=True, omit_defaults=False):
+    """Tokens of one call, counted one way for every service: cached tokens are part of the input."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+class Image(Record, frozen=True):
+    media_type: str
+    base64: str
+
+
+class Confinement(Record, frozen=True):
+    mechanism: Literal["namespaces", "landlock"]
+    landlock_abi: int
+    guarantees: tuple[str, ...]
+    waived: tuple[str, ...]
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+class BaseEvent(Struct, frozen=True, kw_only=True, rename="camel", tag_field="type"):
+    ts: datetime = field(default_factory=_now)
+
+
+class SessionStart(BaseEvent, frozen=True, tag="session_start"):
+    """Opens a conversation, and each resumption of it."""
+
+    id: str
+    project: str
+    level: str
+    model: str | None
+    sandbox: Confinement
+    rules: tuple[str, ...] = ()
+    resumed: bool = False
+    schema_version: int = SCHEMA_VERSION
+
+
+class UserMessage(BaseEvent, frozen=True, tag="user_message"):
+    text: str
+
+
+class AssistantMessage(BaseEvent, frozen=True, tag="assistant_message"):
+    text: str
+    calls: tuple[Call, ...] = ()
+    echo: Echo | None = None
+
+
+class ToolCall(BaseEvent, frozen=True, tag="tool_call"):
+    """A call is taken up. One `by` the person (`!command`) belongs to no assistant message."""
+
+    call_id: str
+    tool: str
+    summary: str  # The command, path or address, for people.
+    by: Literal["model", "person"] = "model"
+
+
+class Permission(BaseEvent, frozen=True):
+    call_id: str | None
+    action: str  # Spelled like a rule.
+    rule: str | None
+    source: str  # As in a verdict, or "person", or "extension NAME".
+    reason: str
+
+
+class PermissionRequested(Permission, frozen=True, tag="permission_requested"):
+    pass
+
+
+class PermissionGranted(Permission, frozen=True, tag="permission_granted"):
+    remembered: tuple[str, ...] = ()  # Allow rules that last for the rest of the conversation.
+
+
+class PermissionDenied(Permission, frozen=True, tag="permission_denied"):
+    remedies: tuple[str, ...] = ()  # Allow rules that would have covered it.
+
+
+class Blocked(BaseEvent, frozen=True, tag="blocked"):
+    """The sandbox stopped something that a running step tried."""
+
+    call_id: str | None
+    what: str
+    remedy: str
+
+
+Status = Literal["ok", "error", "timeout", "refused", "interrupted"]
+
+
+class ToolResult(BaseEvent, frozen=True, tag="tool_result"):
+    call_id: str
+    tool: str
+    status: Status
+    output: str
+    exit_code: int | None = None
+    duration_ms: float = 0
+    image: Image | None = None
+
+
+class ModelCall(BaseEvent, frozen=True, tag="model_call"):
+    endpoint: str
+    model: str
+    usage: Usage
+    duration_ms: float
+    purpose: Literal["turn", "compaction"] = "turn"
+    vendor: str | None = None  # Whose published prices apply, as genai-prices names them. None for a local server.
+
+
+class Retry(BaseEvent, frozen=True, tag="retry"):
+    route: str
+    why: str
+    wait_seconds: float
+
+
+class Fallback(BaseEvent, frozen=True, tag="fallback"):
+    from_: str = field(name="from")
+    to: str
+    why: str  # A fixed phrase, never the service's own words: exports carry it.
+    detail: str = ""
+
+
+class Compaction(BaseEvent, frozen=True, tag="compaction"):
+    """From here on the model sees the summary and the last `kept` messages, in place of all before."""
+
+    summary: str
+    kept: int
+
+
+class LevelChanged(BaseEvent, frozen=True, tag="level_changed"):
+    level: str
+
+
+class Notice(BaseEvent, frozen=True, tag="notice"):
+    text: str
+
+
+class Done(BaseEvent, frozen=True, tag="done"):
+    remedies: tuple[str, ...] = ()  # Allow rules that would have covered what this turn was refused.
+
+
+class Error(BaseEvent, frozen=True, tag="error"):
+    message: str
+
+
+class Cancelled(BaseEvent, frozen=True, tag="cancelled"):
+    pass
+
+
+Event = (
+    SessionStart
+    | UserMessage
+    | AssistantMessage
+    | ToolCall
+    | PermissionRequested
+    | PermissionGranted
+    | PermissionDenied
+    | Blocked
+    | ToolResult
+    | ModelCall
+    | Retry
+    | Fallback
+    | Compaction
+    | LevelChanged
+    | Notice
+    | Done
+    | Error
+    | Cancelled
+)

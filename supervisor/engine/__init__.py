@@ -1,0 +1,1 @@
+"""The one engine behind the interface, `run` and `exec`."""

@@ -1,0 +1,54 @@
+"""What the engine needs of whoever drives it. The interface, `run` and `exec` differ only in this."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from moh.policy.actions import Action
+from moh.policy.verdicts import Verdict
+from moh.supervisor.conversations.events import Event
+
+
+class Question(Struct, frozen=True):
+    """Every text in it is untrusted."""
+
+    action: Action
+    verdict: Verdict  # Why it asks, and which parts of a command.
+    always: tuple[str, ...] = ()  # The rules that `a` would add. With none, `a` is not offered.
+    editable: str | None = None  # The text that `e` edits: a command, a file's new content or an address.
+    resolved: str | None = None  # A file's real path.
+    diff: str | None = None  # Unified, for a write or an edit.
+    detail: str | None = None  # What else the person should know, such as the element that a click lands on.
+
+
+class Once(Struct, frozen=True):
+    pass
+
+
+class Always(Struct, frozen=True):
+    pass
+
+
+class Edited(Struct, frozen=True):
+    text: str
+
+
+class No(Struct, frozen=True):
+    reason: str = "the person said no"
+
+
+Answer = Once | Always | Edited | No
+
+
+class Client(Protocol):
+    async def answer(self, question: Question) -> Answer:
+        """Called for one question at a time, also between turns. It is cancelled if the question lapses."""
+
+    def show_event(self, event: Event, line: bytes) -> None:
+        """An event, after it was saved as this JSON line."""
+
+    def show_text(self, text: str) -> None:
+        """More of the model's reply. A `retry` or `fallback` event voids what came before."""
+
+    def show_output(self, call_id: str, text: str) -> None:
+        """More of a running command's output. Under a flood, parts are skipped."""

@@ -1,0 +1,45 @@
+"""The entry point: parse the command line, start a worker early, run one command."""
+
+import gc
+import os
+import sys
+from argparse import Namespace
+from importlib import import_module
+
+from moh.supervisor.arguments import parser
+from moh.supervisor.errors import Failure
+
+
+def parse(argv: list[str]) -> Namespace:
+    moh = parser()
+    args = moh.parse_args(argv)
+    if args.command and argv[0] != args.command:
+        # argparse would drop them without a word, and one of them may be a deny.
+        moh.error(f"flags go after the command: moh {args.command} {argv[0]} ...")
+    return args
+
+
+def main() -> int:
+    gc.disable()  # Imports make no garbage worth finding. The engine turns collection on again.
+    args = parse(sys.argv[1:])
+    try:
+        if sys.platform != "linux" and args.command != "manual":
+            raise Failure(f"its sandbox needs Linux, and this is {sys.platform}. Use a Linux VM, a container or WSL 2.")
+        if args.command in (None, "run", "exec"):
+            from moh.worker import launcher
+
+            launcher.warm_up()  # It loads on another core while this process does.
+        code: int = import_module(f"moh.supervisor.commands.{args.command or 'interface'}").main(args)
+        sys.stdout.flush()
+    except Failure as failure:
+        from moh.supervisor.terminal import tell
+
+        tell(f"moh: {failure}")
+        return failure.exit_code
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains as it exits.
+        return 1
+    gc.freeze()  # Spares the collector's last pass over everything at exit.
+    return code

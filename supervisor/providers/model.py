@@ -1,0 +1,50 @@
+"""What the agent loop needs of a model, whichever service is behind it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from moh.supervisor.conversations.events import AssistantMessage, Event, ToolResult, UserMessage
+from moh.supervisor.errors import Failure
+
+# Every call of an assistant message is followed by its result before any other message.
+Message = UserMessage | AssistantMessage | ToolResult
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]  # JSON Schema.
+
+
+class Request(Struct, frozen=True):
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec]
+    conversation: str  # A stable key for prompt caches.
+    purpose: Literal["turn", "compaction"] = "turn"
+
+
+class Reply(Struct, frozen=True):
+    message: AssistantMessage  # It holds calls only if the reply is complete.
+    stop: Literal["complete", "truncated", "refused"]
+
+
+class ModelFailure(Failure):
+    """No route gave a reply, after retries."""
+
+
+class ContextOverflow(ModelFailure):
+    """The request does not fit the model's window."""
+
+
+class Model(Protocol):
+    @property
+    def route(self) -> str:
+        """The `endpoint/model` that the next request goes to first."""
+
+    async def reply(self, request: Request, record: Callable[[Event], None], on_text: Callable[[str], None]) -> Reply:
+        """Streams one reply's text to `on_text`, and records each model call, retry and fallback."""
+
+    async def aclose(self) -> None: ...

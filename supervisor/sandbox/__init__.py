@@ -1,0 +1,1 @@
+"""Planning jails and talking to the workers in them."""

@@ -1,0 +1,1 @@
+"""Configuration files, flags and consent, merged into one frozen value."""

@@ -1,0 +1,55 @@
+"""The settings in force, after files, flags and consent are merged."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from moh.policy.rules import Rule
+from moh.policy.verdicts import Level
+from moh.worker.protocol import Guarantee, Limits
+
+
+class Folders(Struct, frozen=True):
+    """moh's own folders: the XDG ones, or all under $MOH_HOME. Absolute and resolved."""
+
+    config: str
+    state: str  # Conversations and consent.
+    cache: str  # Each project's private home.
+
+
+class Endpoint(Struct, frozen=True):
+    name: str
+    type: Literal["openai-compat", "openai", "anthropic", "replay"]
+    base_url: str | None = None  # For `replay`, the absolute path of the recording.
+    api_key_env: str | None = None
+    default_model: str | None = None
+
+
+class Extension(Struct, frozen=True):
+    name: str
+    command: tuple[str, ...]
+    folder: str  # Of the file that named it; the command starts there.
+
+
+class Sandbox(Struct, frozen=True):
+    read: tuple[str, ...] = ()  # Absolute paths.
+    env: tuple[str, ...] = ()  # Names, from the files and `--env`.
+    sockets: tuple[str, ...] = ()  # Absolute paths.
+    limits: Limits = Limits()
+    waive: frozenset[Guarantee] = frozenset()
+
+
+class Settings(Struct, frozen=True):
+    project: str
+    cwd: str
+    folders: Folders
+    rules: tuple[Rule, ...] = ()
+    level: Level = Level.NORMAL
+    forbidden_levels: frozenset[Level] = frozenset()  # By the system policy.
+    provider: str | None = None
+    endpoints: tuple[Endpoint, ...] = ()
+    fallbacks: tuple[str, ...] = ()
+    extensions: tuple[Extension, ...] = ()
+    sandbox: Sandbox = Sandbox()
+    chromium: str | None = None
+    notices: tuple[str, ...] = ()  # To show the person at the start.

@@ -1,0 +1,30 @@
+"""Making text from models, commands, pages and files safe to put on a terminal."""
+
+import re
+import sys
+import unicodedata
+
+_NOT_PLAIN = re.compile(r"[^\x20-\x7e\n\t]")
+# Characters that print as nothing, though Unicode files them under letters, marks or symbols.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
+
+def _shown(found: re.Match[str]) -> str:
+    char = found[0]
+    if unicodedata.category(char)[0] in "CZ" or _BLANK.match(char):
+        return char.encode("unicode_escape").decode()
+    return char
+
+
+def visible(text: str) -> str:
+    """The text with control, bidirectional and invisible characters spelled out. Newlines and tabs stay."""
+    return _NOT_PLAIN.sub(_shown, text)
+
+
+def one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def tell(text: str) -> None:
+    """Writes a line for the person on stderr."""
+    print(visible(text), file=sys.stderr, flush=True)

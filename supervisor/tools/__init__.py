@@ -1,0 +1,1 @@
+"""The model's tools: for each, its arguments, what the gate judges and the step it sends."""

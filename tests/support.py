@@ -1,0 +1,87 @@
+"""Running the real `moh` in a scratch project."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+MOH = str(Path(sys.executable).with_name("moh"))
+GITCONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
+
+
+def call(tool, **arguments):
+    """A recorded reply that calls one tool."""
+    return {"calls": [{"name": tool, "arguments": arguments}]}
+
+
+def events(done, kind=None):
+    """The events that a finished `moh run` printed."""
+    parsed = [json.loads(line) for line in done.stdout.split("\n") if line]
+    return [event for event in parsed if kind in (None, event["type"])]
+
+
+class Place:
+    """A git project, a home, moh's own folder and a folder outside them all."""
+
+    def __init__(self, root):
+        self.root = root
+        self.project, self.home, self.moh_home, self.outside = (
+            root / name for name in ("project", "home", "moh", "outside")
+        )
+        for folder in (self.project, self.home, self.moh_home, self.outside):
+            folder.mkdir()
+        (self.home / ".gitconfig").write_text(GITCONFIG)
+        self.env = {
+            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "HOME": str(self.home),
+            "MOH_HOME": str(self.moh_home),
+        }
+        self.config = {}
+        self.host("git init -q")
+
+    def write(self, name, text):
+        path = self.project / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def configure(self, **config):
+        """Adds keys to the user's config.json."""
+        self.config.update(config)
+        (self.moh_home / "config.json").write_text(json.dumps(self.config))
+
+    def argv(self, *args):
+        return [MOH, *map(str, args)]
+
+    def _run(self, argv, **options):
+        options = {"cwd": self.project, "env": self.env, "timeout": 60, "text": True, **options}
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        return subprocess.run(argv, capture_output=True, **options)
+
+    def host(self, script):
+        """Runs shell text in the project with no sandbox, and returns what it printed."""
+        done = self._run(["bash", "-ec", script])
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def moh(self, *args, **options):
+        return self._run(self.argv(*args), **options)
+
+    def exec(self, command, *flags, **options):
+        return self.moh("exec", "--allow", "bash", *flags, "--", command, **options)
+
+    def record(self, *replies):
+        """Makes these recorded replies, and then a closing one, the model."""
+        recording = self.root / "replies.jsonl"
+        recording.write_text("".join(json.dumps(reply) + "\n" for reply in (*replies, {"text": "done"})))
+        self.configure(
+            provider="recorded/replies",
+            endpoints=[{"name": "recorded", "type": "replay", "baseUrl": os.fspath(recording)}],
+        )
+
+    def run(self, replies, *flags, **options):
+        self.record(*replies)
+        return self.moh("run", *flags, "go", **options)

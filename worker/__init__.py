@@ -1,0 +1,1 @@
+"""Doing what was approved, inside a jail, behind a framed pipe."""

@@ -1,0 +1,1 @@
+"""Building the jail: namespaces, Landlock, seccomp and no capabilities."""

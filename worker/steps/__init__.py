@@ -1,0 +1,1 @@
+"""The steps that run inside the jail, one for each request."""

@@ -1,0 +1,1 @@
+"""The worker's outer half, which answers the system calls that the jail's filter pauses."""
