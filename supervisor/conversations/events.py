@@ -150,7 +150,7 @@ class Fallback(BaseEvent, frozen=True, tag="fallback"):
 
 
 class Compaction(BaseEvent, frozen=True, tag="compaction"):
-    """From here on the model sees the summary and the last `kept` messages, in place of all before."""
+    """From here on the model sees only the summary, the last `kept` messages and the latest `user_message`."""
 
     summary: str
     kept: int

@@ -1,0 +1,90 @@
+"""Events as short lines for people, on `moh run`'s stderr and in `moh sessions`."""
+
+import shlex
+
+from moh.supervisor.conversations.events import (
+    Blocked,
+    Cancelled,
+    Compaction,
+    Done,
+    Error,
+    Event,
+    Fallback,
+    LevelChanged,
+    Notice,
+    PermissionDenied,
+    PermissionRequested,
+    Retry,
+    ToolCall,
+    ToolResult,
+)
+from moh.supervisor.terminal import one_line
+
+_LONGEST_PART = 200
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _LONGEST_PART else f"{text[:_LONGEST_PART]}… (+{len(text) - _LONGEST_PART} characters)"
+
+
+def _action(action: str) -> str:
+    return _short(action.replace(":", " · ", 1))
+
+
+def _outcome(result: ToolResult) -> str:
+    if result.status != "error":
+        return "timed out" if result.status == "timeout" else result.status
+    return f"exit {result.exit_code}" if result.exit_code else _short(result.output.strip().partition("\n")[0])
+
+
+class Describer:
+    """Give it every event in order: a result is described with the words of its call."""
+
+    def __init__(self) -> None:
+        self._summary = ""
+        self._asked: str | None = None
+        self._denied = False
+
+    def describe(self, event: Event) -> str | None:
+        """One line that is safe on a terminal. None for messages and for what needs no mention."""
+        line = self._line(event)
+        return one_line(line) if line else None
+
+    def _line(self, event: Event) -> str | None:
+        match event:
+            case ToolCall():
+                self._summary, self._asked, self._denied = _short(event.summary), None, False
+            case ToolResult():
+                return self._result(event)
+            case PermissionRequested():
+                self._asked = event.action
+                return f"◌ permission {_action(event.action)}"
+            case PermissionDenied():
+                asked, self._asked, self._denied = self._asked == event.action, None, True
+                return f"✕ denied · {event.reason}" if asked else f"✕ denied {_action(event.action)} · {event.reason}"
+            case Blocked():
+                return " · ".join(filter(None, (f"✕ blocked {_short(event.what)}", event.remedy)))
+            case Retry():
+                return f"↻ retrying {event.route} in {event.wait_seconds:.1f} s · {event.why}"
+            case Fallback():
+                return f"↪ falling back from {event.from_} to {event.to} · {event.why}"
+            case Compaction():
+                return "≡ summarised earlier messages to fit the model's window"
+            case LevelChanged():
+                return f"· level {event.level}"
+            case Notice():
+                return f"! {event.text}"
+            case Done() if event.remedies:
+                return "To allow what was refused: " + " ".join(f"--allow {shlex.quote(r)}" for r in event.remedies)
+            case Error():
+                return f"✕ error · {event.message}"
+            case Cancelled():
+                return "✕ cancelled"
+        return None
+
+    def _result(self, result: ToolResult) -> str | None:
+        what = f"{result.tool} {self._summary}".rstrip()
+        denied, self._summary, self._denied = self._denied, "", False
+        if result.status == "ok":
+            return f"✓ {what}"
+        return None if denied and result.status == "refused" else f"✕ {what} · {_outcome(result)}"

@@ -1,0 +1,119 @@
+"""What the model sees of a conversation, kept up to date event by event."""
+
+from msgspec import Struct, structs
+
+from moh.supervisor.conversations.events import (
+    AssistantMessage,
+    Compaction,
+    Event,
+    ModelCall,
+    PermissionGranted,
+    PermissionRequested,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from moh.supervisor.providers.model import Message
+
+OUTCOME_UNKNOWN = (
+    "This call was interrupted, outcome unknown: it may have done all, some or none of its work. "
+    "It was not run again. Check the state of things before you repeat it."
+)
+NEVER_STARTED = "The turn was interrupted and this call never started. It changed nothing."
+SUMMARY_HEADING = "[Earlier messages were summarised to fit your context window. Carry on from this summary.]\n\n"
+
+
+class _Waiting(Struct):
+    """A call that has no result yet."""
+
+    call_id: str
+    tool: str
+    slot: int = 0  # Where in the messages its result goes.
+    command: str | None = None  # Set if the person made the call.
+    started: bool = False
+    granted: bool = False
+
+    def interrupted(self) -> ToolResult:
+        return ToolResult(self.call_id, self.tool, "interrupted", OUTCOME_UNKNOWN if self.started else NEVER_STARTED)
+
+
+def _as_told(command: str, result: ToolResult) -> UserMessage:
+    outcome = result.status if result.exit_code is None else f"exit code {result.exit_code}"
+    return UserMessage(f"[I ran a command myself: {outcome}]\n$ {command}\n{result.output}", ts=result.ts)
+
+
+class History:
+    """Whatever events it is given, each call in `messages` is followed by exactly one result."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.remembered: list[str] = []  # The rules that the person added with `a`.
+        self.request: UserMessage | None = None  # The person's latest message, which compaction keeps.
+        self.summary: UserMessage | None = None  # The message that stands for what was compacted.
+        self.model_calls: list[ModelCall] = []  # All of them, through every compaction and resumption.
+        self.input_tokens = 0
+        self.output_tokens = 0
+        self._waiting: dict[str, list[_Waiting]] = {}  # By id, which a model may use twice even in one reply.
+
+    def add(self, event: Event) -> None:
+        match event:
+            case UserMessage():
+                self.request = event
+                self.messages.append(event)
+            case AssistantMessage():
+                self._add_reply(event)
+            case ToolCall(by="person"):
+                self._waiting[event.call_id] = [
+                    _Waiting(event.call_id, event.tool, command=event.summary, started=True)
+                ]
+            case ToolCall() if call := self._oldest(event.call_id):
+                call.started = True
+            case PermissionRequested() if call := self._oldest(event.call_id):
+                call.started = call.granted  # A running command asks too, for a connection.
+            case PermissionGranted():
+                self.remembered += [rule for rule in event.remembered if rule not in self.remembered]
+                if call := self._oldest(event.call_id):
+                    call.started = call.granted = True
+            case ToolResult() if call := self._oldest(event.call_id):
+                self._add_result(call, event)
+            case ModelCall():
+                self.model_calls.append(event)
+                self.input_tokens += event.usage.input_tokens
+                self.output_tokens += event.usage.output_tokens
+            case Compaction():
+                self._compact(event)
+
+    def unanswered(self) -> list[ToolResult]:
+        """Results for the calls that have none, to be logged after a kill or a cancel."""
+        return [call.interrupted() for calls in self._waiting.values() for call in calls]
+
+    def _oldest(self, call_id: str | None) -> _Waiting | None:
+        return self._waiting[call_id][0] if call_id in self._waiting else None
+
+    def _add_reply(self, reply: AssistantMessage) -> None:
+        self._waiting = {}
+        self.messages.append(reply)
+        for call in reply.calls:
+            self._waiting.setdefault(call.id, []).append(_Waiting(call.id, call.name, len(self.messages)))
+            # It holds the result's place, and stays if the log never gets one.
+            self.messages.append(ToolResult(call.id, call.name, "interrupted", OUTCOME_UNKNOWN, ts=reply.ts))
+
+    def _add_result(self, call: _Waiting, result: ToolResult) -> None:
+        if call.command is None:
+            self.messages[call.slot] = result
+        else:
+            self.messages.append(_as_told(call.command, result))
+        del self._waiting[call.call_id][0]
+        if not self._waiting[call.call_id]:
+            del self._waiting[call.call_id]
+
+    def _compact(self, event: Compaction) -> None:
+        kept = self.messages[-event.kept :] if event.kept > 0 else []
+        while kept and isinstance(kept[0], ToolResult):
+            del kept[0]
+        # Signed reasoning is bound to the messages before it, and a service refuses it after any others.
+        kept = [structs.replace(m, echo=None) if isinstance(m, AssistantMessage) and m.echo else m for m in kept]
+        request = [self.request] if self.request and not any(m is self.request for m in kept) else []
+        self.summary = UserMessage(SUMMARY_HEADING + event.summary, ts=event.ts)
+        self.messages = [*request, self.summary, *kept]
+        self._waiting = {}

@@ -1,0 +1,108 @@
+"""Finding saved conversations. Nothing here writes or takes a lock."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from glob import escape, glob
+
+from msgspec import Struct
+
+from moh.supervisor.conversations import layout
+from moh.supervisor.conversations.events import AssistantMessage, Event, SessionStart, ToolCall, UserMessage
+from moh.supervisor.conversations.reading import UnreadableLog, events_of
+from moh.supervisor.errors import UsageError
+from moh.supervisor.terminal import one_line
+
+SHORTEST_PREFIX = 4  # Or a word such as "add" would now and then be taken for an id.
+LONGEST_TITLE = 200
+_CHOICES_SHOWN = 10
+
+
+class Summary(Struct, frozen=True):
+    id: str
+    path: str
+    project: str
+    started: datetime
+    updated: datetime
+    title: str  # The start of the first message. Untrusted text.
+
+
+def read(path: str) -> list[Event]:
+    return list(events_of(path))
+
+
+def conversations(state: str, project: str | None) -> list[Summary]:
+    """The conversations of one project, or of all, in which something was said. Newest first."""
+    return list(_summaries(_paths(state, project)))
+
+
+def find(state: str, project: str | None, query: str) -> Summary:
+    """The latest conversation, or the one with this id, start of an id, or text in its messages."""
+    paths = _paths(state, project)
+    query = query.strip()
+    if not query:
+        if latest := next(_summaries(paths), None):
+            return latest
+        raise UsageError("this project has no saved conversation. `moh sessions --all` lists those of other projects.")
+    found = []
+    if len(query) >= SHORTEST_PREFIX:
+        named = [path for path in paths if layout.id_of(path).startswith(query)]
+        found = list(_summaries(named or _paths(state, project, layout.COMMANDS, prefix=query)))
+    found = found or list(_summaries([path for path in paths if _mentions(path, _folded(query))]))
+    found = [summary for summary in found if _folded(query) in _folded(summary.title)] or found
+    if not found:
+        raise UsageError(f"no conversation here has the id or text {query!r}. `moh sessions` lists them.")
+    if len(found) > 1:
+        choices = "".join(f"\n  {summary.id}  {one_line(summary.title[:60])}" for summary in found[:_CHOICES_SHOWN])
+        raise UsageError(f"{len(found)} conversations match {query!r}. Give the id of one:{choices}")
+    return found[0]
+
+
+def _paths(state: str, project: str | None, subfolder: str = "", prefix: str = "") -> list[str]:
+    """Logs, the last written first."""
+    folder = escape(layout.project_logs(state, project)) if project else f"{escape(layout.all_logs(state))}/*"
+    written = {}
+    for path in glob(os.path.join(folder, subfolder, f"{escape(prefix)}*{layout.SUFFIX}")):
+        with suppress(FileNotFoundError):
+            written[path] = os.stat(path).st_mtime_ns
+    return sorted(written, key=written.__getitem__, reverse=True)
+
+
+def _summaries(paths: list[str]) -> Iterator[Summary]:
+    for path in paths:
+        with suppress(FileNotFoundError):
+            if summary := _summary(path):
+                yield summary
+
+
+def _summary(path: str) -> Summary | None:
+    """Reads only as far as the first message."""
+    updated = started = datetime.fromtimestamp(os.stat(path).st_mtime, UTC)
+    project = title = ""
+    try:
+        for event in events_of(path):
+            match event:
+                case SessionStart() if not project:
+                    project, started = event.project, event.ts
+                case ToolCall() if not title:
+                    title = f"!{event.summary}"
+                case UserMessage():
+                    title = event.text or "(empty message)"
+                    break
+    except UnreadableLog:
+        title = "(unreadable)"  # It stays in the list, or `--resume` would quietly take an older one in its place.
+    if not title:
+        return None
+    title = " ".join(title.lstrip()[:LONGEST_TITLE].split())
+    return Summary(layout.id_of(path), path, project, started, updated, title)
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _mentions(path: str, words: str) -> bool:
+    with suppress(UnreadableLog):
+        return any(isinstance(e, UserMessage | AssistantMessage) and words in _folded(e.text) for e in events_of(path))
+    return False
