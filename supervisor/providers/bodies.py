@@ -1,0 +1,118 @@
+"""Request bodies. History only grows, so each message is encoded once and its bytes are kept.
+
+Guarantees: an echo goes only to the route that made it, and the same history gives the same bytes
+in any process, which prompt caches and signed reasoning both need.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from moh.supervisor.conversations.events import AssistantMessage, Call, ToolResult, UserMessage
+from moh.supervisor.providers.model import Message, Request
+from moh.supervisor.providers.protocols.dialect import Dialect, Json
+
+NOTHING = "(empty)"  # Services refuse a message with no text.
+NO_IMAGE = "\n[An image was left out here: this model does not take it.]"
+
+
+class Bodies:
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._envelope: tuple[Request, bytes] | None = None
+        self._stale_echoes: set[int] = set()  # By the identity of the echo, which `_stale` keeps alive.
+        self._stale: list[Message] = []
+        self._images = True
+        self._forget()
+
+    def _forget(self) -> None:
+        self._messages: list[Message] = []
+        self._encoded = bytearray()  # A comma and an item, for each item.
+        self._wire_ids: dict[str, list[str]] = {}
+        self._used_ids: set[str] = set()
+
+    def encode(self, request: Request) -> bytes:
+        messages, known = list(request.messages), len(self._messages)
+        bare = replace(request, messages=())
+        if not self._envelope or self._envelope[0] != bare:
+            self._envelope = bare, msgspec.json.encode(self._dialect.envelope(request)).removesuffix(b"]}")
+            self._forget()
+        elif messages[:known] != self._messages or _continues_run(messages, known):
+            self._forget()
+        for item in self._items(messages, len(self._messages), echoes=request.purpose == "turn"):
+            self._encoded += b"," + msgspec.json.encode(item)
+        self._messages = messages
+        head = self._envelope[1]
+        return b"".join((head, memoryview(self._encoded)[head.endswith(b"[") :], b"]}"))
+
+    def leave_out_images(self, request: Request) -> bool:
+        """Sends no image from now on. False if that changes nothing."""
+        if not (self._images and any(isinstance(each, ToolResult) and each.image for each in request.messages)):
+            return False
+        self._images = False
+        self._forget()
+        return True
+
+    def leave_out_echoes(self, request: Request) -> bool:
+        """Never again sends the echoes of this request. False if it had none."""
+        echoing = [each for each in request.messages if isinstance(each, AssistantMessage) and self._echo(each)]
+        self._stale += echoing
+        self._stale_echoes |= {id(each.echo) for each in echoing}
+        self._forget()
+        return bool(echoing)
+
+    def _echo(self, message: AssistantMessage) -> Any:
+        echo = message.echo
+        return (
+            echo.items
+            if echo and echo.route == self._dialect.route.name and id(echo) not in self._stale_echoes
+            else None
+        )
+
+    def _items(self, messages: Sequence[Message], start: int, echoes: bool) -> Iterator[Json]:
+        after_results = start > 0 and isinstance(messages[start - 1], ToolResult)
+        for kind, group in groupby(messages[start:], type):
+            run: list[Any] = list(group)
+            if kind is UserMessage:  # Joined, since many chat templates insist that the roles take turns.
+                text = "\n\n".join(message.text for message in run)
+                yield from self._dialect.user(text if text.strip() else NOTHING, after_results)
+            elif kind is ToolResult:
+                yield from self._dialect.results([self._result(result) for result in run])
+            else:
+                for message in run:
+                    yield from self._assistant(message, self._echo(message) if echoes else None)
+            after_results = kind is ToolResult
+
+    def _assistant(self, message: AssistantMessage, echo: Any) -> list[Json]:
+        self._wire_ids = {}
+        calls = [self._call(call, own=echo is not None) for call in message.calls]
+        text = message.text if message.text.strip() else "" if calls else NOTHING
+        return self._dialect.assistant(text, calls, echo)
+
+    def _call(self, call: Call, own: bool) -> Call:
+        """A call as this service accepts it, whichever model wrote it and however badly."""
+        wire_id, pattern = call.id, self._dialect.id_pattern
+        if pattern and not own and (wire_id in self._used_ids or not re.fullmatch(pattern, wire_id)):
+            wire_id = f"moh{len(self._used_ids):06}"
+        self._used_ids.add(wire_id)
+        self._wire_ids.setdefault(call.id, []).append(wire_id)
+        arguments = call.arguments
+        try:
+            msgspec.json.decode(arguments, type=dict)
+        except (ValueError, RecursionError):
+            arguments = msgspec.json.encode({"malformed": arguments}).decode()
+        return Call(wire_id, re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "_", arguments)
+
+    def _result(self, result: ToolResult) -> ToolResult:
+        image = result.image if self._images else None
+        output = result.output + NO_IMAGE if result.image and not image else result.output
+        wire_ids = self._wire_ids.get(result.call_id) or [result.call_id]
+        return replace(result, call_id=wire_ids.pop(0), output=output if output.strip() else NOTHING, image=image)
+
+
+def _continues_run(messages: Sequence[Message], start: int) -> bool:
+    return 0 < start < len(messages) and type(messages[start]) is type(messages[start - 1])

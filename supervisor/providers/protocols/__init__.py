@@ -1,0 +1,1 @@
+"""The wire protocols: how each writes a request and streams a reply."""

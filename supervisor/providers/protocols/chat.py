@@ -1,0 +1,231 @@
+"""OpenAI's Chat Completions, as the many compatible servers speak it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from moh.supervisor.conversations.events import Call, ToolResult, Usage
+from moh.supervisor.providers.model import Request
+from moh.supervisor.providers.protocols.dialect import Assembly, Count, Dialect, Json, Stop, data_url
+from moh.supervisor.providers.services import Route
+from moh.supervisor.providers.trouble import from_stream
+
+# Gemini refuses a call that has no signature, and takes this one for history from elsewhere.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_STOPS: dict[str, Stop] = {"length": "truncated", "model_length": "truncated", "content_filter": "refused"}
+_FAILED = ("error", "abort", "insufficient_system_resource")
+
+
+class Chat(Dialect):
+    path = "/chat/completions"
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self.id_pattern = {"mistral": "[a-zA-Z0-9]{9}", "openai": ".{1,40}"}.get(route.vendor or "")
+
+    def envelope(self, request: Request) -> Json:
+        body: Json = {"model": self.route.model, "stream": True}
+        if self.route.vendor != "mistral":
+            body["stream_options"] = {"include_usage": True}
+        if self.route.vendor == "openai":
+            body["prompt_cache_key"] = request.conversation
+        if self.route.vendor == "openrouter" and "anthropic/" in self.route.model and request.purpose == "turn":
+            body["cache_control"] = {"type": "ephemeral"}
+        if request.tools:
+            body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+        return body | {"messages": [{"role": "system", "content": request.system}] if request.system else []}
+
+    def user(self, text: str, after_results: bool) -> list[Json]:
+        return self._bridge() * after_results + super().user(text, after_results)
+
+    def _bridge(self) -> list[Json]:
+        """Mistral refuses a user message straight after a tool's."""
+        return [{"role": "assistant", "content": "(paused)"}] if self.route.vendor == "mistral" else []
+
+    def assistant(self, text: str, calls: Sequence[Call], echo: Any) -> list[Json]:
+        fields = dict(echo or {})
+        extras = fields.pop("extra_content", [_UNSIGNED] if self.route.vendor == "google" else [])
+        message: Json = {"role": "assistant", "content": text}
+        if thinking := fields.pop("thinking", None):
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
+            message["content"] = [thought, {"type": "text", "text": text}] if text else [thought]
+        if calls:
+            message["tool_calls"] = [
+                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                for call in calls
+            ]
+            for written, extra in zip(message["tool_calls"], extras, strict=False):
+                if extra:
+                    written["extra_content"] = extra
+        if self.route.vendor == "deepseek":
+            message["reasoning_content"] = ""
+        return [message | fields]
+
+    def results(self, results: Sequence[ToolResult]) -> list[Json]:
+        items: list[Json] = [{"role": "tool", "tool_call_id": each.call_id, "content": each.output} for each in results]
+        # A tool's message holds only text, so its image follows in a user message.
+        images = [{"type": "image_url", "image_url": {"url": data_url(each.image)}} for each in results if each.image]
+        if images:
+            caption = {"type": "text", "text": "The images of the tool results above, in order. They are not from me."}
+            items += [*self._bridge(), {"role": "user", "content": [caption, *images]}]
+        return items
+
+    def assembly(self, on_text: Callable[[str], None]) -> Assembly:
+        return _Assembly(self.route, on_text)
+
+
+class _Function(Struct):
+    name: str | None = None
+    arguments: str | Json | None = None
+
+
+class _CallDelta(Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Json | None = None
+
+
+class _Text(Struct):
+    text: str = ""
+
+
+class _Part(_Text):
+    thinking: list[_Text] = []
+
+
+class _Delta(Struct):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[_CallDelta] | None = None
+
+
+class _Choice(Struct):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Cached(Struct):
+    cached_tokens: Count = None
+    cache_write_tokens: Count = None
+
+
+class _Usage(Struct):
+    prompt_tokens: Count = None
+    completion_tokens: Count = None
+    total_tokens: Count = None
+    prompt_tokens_details: _Cached | None = None
+    prompt_cache_hit_tokens: Count = None
+
+    def counted(self) -> Usage:
+        prompt, cached = self.prompt_tokens or 0, self.prompt_tokens_details or _Cached()
+        # Gemini and xAI bill reasoning as output but count it only in the total.
+        output = max(self.completion_tokens or 0, (self.total_tokens or 0) - prompt)
+        read = cached.cached_tokens or self.prompt_cache_hit_tokens or 0
+        return Usage(prompt, output, read, cached.cache_write_tokens or 0)
+
+
+class _Groq(Struct):
+    usage: _Usage | None = None
+
+
+class _Chunk(Struct):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    x_groq: _Groq | None = None
+    error: Any = None
+    object: Any = None
+
+
+class _PartialCall(Struct):
+    id: str
+    name: str = ""
+    arguments: list[str] = []
+    extra_content: Json | None = None
+
+
+_decode = msgspec.json.Decoder(_Chunk).decode
+
+
+class _Assembly(Assembly):
+    def __init__(self, route: Route, on_text: Callable[[str], None]) -> None:
+        super().__init__(route, on_text)
+        self._calls: list[_PartialCall] = []
+        self._at_index: dict[int | None, _PartialCall] = {}
+        self._reasoning: dict[str, list[str]] = {}  # By the field that it came in, and goes back in.
+        self._details: list[tuple[Json, dict[str, list[str]]]] = []
+        self._refused = False
+
+    def take(self, data: str) -> None:
+        chunk = _decode(data)
+        if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.usage):
+            self.usage = usage.counted()
+        choice = chunk.choices[0] if chunk.choices else _Choice()
+        if chunk.error or chunk.object == "error" or choice.error or choice.finish_reason in _FAILED:
+            raise from_stream(data)
+        if choice.delta:
+            self._take_delta(choice.delta)
+        if choice.finish_reason and self.stop in (None, "complete"):
+            self.stop = "refused" if self._refused else _STOPS.get(choice.finish_reason.split(":")[0], "complete")
+
+    def _take_delta(self, delta: _Delta) -> None:
+        for part in delta.content if isinstance(delta.content, list) else [_Part(delta.content or "")]:
+            self.say(part.text)
+            for thought in part.thinking:
+                self._reasoning.setdefault("thinking", []).append(thought.text)
+        self.say(delta.refusal)
+        self._refused |= bool(delta.refusal)
+        for field, text in (("reasoning_content", delta.reasoning_content), ("reasoning", delta.reasoning)):
+            if text is not None:
+                self._reasoning.setdefault(field, []).append(text)
+        for fragment in delta.reasoning_details or ():
+            self._take_detail(fragment)
+        for call in delta.tool_calls or ():
+            self._take_call(call)
+
+    def _take_detail(self, fragment: Json) -> None:
+        """OpenRouter streams each block of reasoning in fragments, but an encrypted one whole."""
+        last = self._details[-1][0] if self._details else None
+        if last is None or "data" in fragment or any(fragment.get(key) != last.get(key) for key in ("type", "index")):
+            self._details.append(({}, {}))
+        fields, texts = self._details[-1]
+        for key, value in fragment.items():
+            if key in ("text", "summary") and isinstance(value, str):
+                texts.setdefault(key, []).append(value)
+            elif value or key not in fields:
+                fields[key] = value
+
+    def _take_call(self, delta: _CallDelta) -> None:
+        function = delta.function or _Function()
+        call = self._at_index.get(delta.index)
+        if call is None or (delta.id != call.id if delta.id else delta.index is None and function.name):
+            call = _PartialCall(delta.id or "")
+            self._calls.append(call)
+        self._at_index[delta.index] = self._at_index[None] = call
+        call.name = call.name or function.name or ""
+        call.extra_content = delta.extra_content or call.extra_content
+        arguments = function.arguments or ""
+        call.arguments.append(arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode())
+
+    def calls(self) -> list[Call]:
+        return [Call(call.id, call.name, "".join(call.arguments)) for call in self._calls]
+
+    def echo(self) -> Json:
+        echo: Json = {}
+        if self._details:
+            echo["reasoning_details"] = [fields | _joined(texts) for fields, texts in self._details]
+        elif self.route.vendor != "groq":
+            echo = _joined(self._reasoning)
+        if any(call.extra_content for call in self._calls):
+            echo["extra_content"] = [call.extra_content for call in self._calls]
+        return echo
+
+
+def _joined(texts: dict[str, list[str]]) -> Json:
+    return {field: "".join(pieces) for field, pieces in texts.items()}

@@ -1,0 +1,134 @@
+"""What each wire protocol supplies, and what they share. No I/O."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from moh.supervisor.conversations.events import AssistantMessage, Call, Echo, Image, ToolResult, Usage
+from moh.supervisor.providers.backend import new_call_id
+from moh.supervisor.providers.model import Reply, Request
+from moh.supervisor.providers.services import Route
+from moh.supervisor.providers.sse import EventStream
+from moh.supervisor.providers.trouble import Trouble, Why, from_stream
+
+MAX_REPLY = 8 << 20
+MAX_ECHO_DEPTH = 64
+
+Json = dict[str, Any]
+Count = Annotated[int, msgspec.Meta(ge=0, le=10**10)] | None
+Stop = Literal["complete", "truncated", "refused"]
+
+
+class Assembly(ABC):
+    """Builds one reply from a stream's bytes. Whatever they are, it raises only Trouble."""
+
+    def __init__(self, route: Route, on_text: Callable[[str], None]) -> None:
+        self.route = route
+        self.usage: Usage | None = None
+        self.stop: Stop | None = None
+        self.ended = False  # Nothing more is to come.
+        self._on_text = on_text
+        self._text: list[str] = []
+        self._events = EventStream()
+
+    @abstractmethod
+    def take(self, data: str) -> None:
+        """Takes in one event. Raises ValueError if it makes no sense."""
+
+    @abstractmethod
+    def calls(self) -> list[Call]: ...
+
+    @abstractmethod
+    def echo(self) -> Any:
+        """What the service wants back with this reply, if anything."""
+
+    def say(self, text: str | None) -> None:
+        if text:
+            self._text.append(text)
+            self._on_text(text)
+
+    def feed(self, chunk: bytes) -> None:
+        self._take_all(self._events.feed(chunk))
+
+    def _take_all(self, events: list[str]) -> None:
+        for data in events:
+            if data == "[DONE]":
+                self.ended = True
+            elif not self.ended:
+                try:
+                    self.take(data)
+                except (ValueError, RecursionError) as error:
+                    raise Trouble(Why.MALFORMED, f"{error}: {data}") from None
+
+    def finish(self) -> Reply:
+        if not self.stop:
+            self._take_all(self._events.end())
+        if not self.stop:
+            stray = self._events.stray.decode(errors="replace").strip()
+            if '"error"' in stray or ('"message"' in stray and '"choices"' not in stray):
+                raise from_stream(stray)
+            if stray:
+                raise Trouble(Why.MALFORMED, f"not an event stream: {stray}", retry=False)
+            raise Trouble(Why.BROKEN, "the stream ended before the reply did")
+        text = "".join(self._text)
+        if self.stop != "complete":  # Its calls may be cut short, and its reasoning unsigned.
+            message = AssistantMessage(text)
+        else:
+            items = self.echo()
+            if _too_deep(items):
+                raise Trouble(Why.MALFORMED, f"the reply nests deeper than {MAX_ECHO_DEPTH} levels")
+            message = AssistantMessage(text, _distinct(self.calls()), Echo(self.route.name, items) if items else None)
+        if len(msgspec.json.encode(message)) > MAX_REPLY:
+            raise Trouble(Why.TOO_LARGE, f"the reply passed {MAX_REPLY >> 20} MB")
+        return Reply(message, self.stop)
+
+
+class Dialect(ABC):
+    """Writes requests. The messages that it gets are already fit to send: see bodies.py."""
+
+    path: str
+    id_pattern: str | None = None  # Of the call ids that the service accepts, if it cares.
+
+    def __init__(self, route: Route) -> None:
+        self.route = route
+
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.route.key}"} if self.route.key else {}
+
+    @abstractmethod
+    def envelope(self, request: Request) -> Json:
+        """The request without its history. The last field is the list that the history joins."""
+
+    def user(self, text: str, after_results: bool) -> list[Json]:
+        return [{"role": "user", "content": text}]
+
+    @abstractmethod
+    def assistant(self, text: str, calls: Sequence[Call], echo: Any) -> list[Json]: ...
+
+    @abstractmethod
+    def results(self, results: Sequence[ToolResult]) -> list[Json]:
+        """The results of all the calls of one reply."""
+
+    @abstractmethod
+    def assembly(self, on_text: Callable[[str], None]) -> Assembly: ...
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.base64}"
+
+
+def _distinct(calls: list[Call]) -> tuple[Call, ...]:
+    """Each result is matched to its call by id, so no id may be missing or repeated."""
+    by_id: dict[str, Call] = {}
+    for call in calls:
+        call_id = call.id if call.id and call.id not in by_id else new_call_id()
+        by_id[call_id] = Call(call_id, call.name, call.arguments if call.arguments.strip() else "{}")
+    return tuple(by_id.values())
+
+
+def _too_deep(value: Any, room: int = MAX_ECHO_DEPTH) -> bool:
+    """An echo is saved, and the log must stay readable."""
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return room < 0 or any(_too_deep(child, room - 1) for child in children)

@@ -1,0 +1,187 @@
+"""Anthropic's Messages."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Struct
+
+from moh.supervisor.conversations.events import Call, ToolResult, Usage
+from moh.supervisor.providers.model import Request
+from moh.supervisor.providers.protocols.dialect import Assembly, Count, Dialect, Json, Stop
+from moh.supervisor.providers.services import Route
+from moh.supervisor.providers.trouble import Trouble, Why, from_stream
+
+VERSION = "2026-10-21"
+MAX_TOKENS = 32_000
+
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_STOPS: dict[str, Stop] = {
+    "max_tokens": "truncated",
+    "model_context_window_exceeded": "truncated",
+    "refusal": "refused",
+}
+_THOUGHTS = ("thinking", "redacted_thinking")
+
+
+class Messages(Dialect):
+    id_pattern = "[a-zA-Z0-9_-]{1,64}"
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        # Anthropic's SDK takes an address without /v1, and most other tools one with it.
+        self.path = "/messages" if urlsplit(route.url).path.rstrip("/").endswith("/v1") else "/v1/messages"
+
+    def headers(self) -> dict[str, str]:
+        return {"anthropic-version": VERSION} | ({"x-api-key": self.route.key} if self.route.key else {})
+
+    def envelope(self, request: Request) -> Json:
+        # One mark follows the end of the history. The system prompt has its own, which outlasts a compaction.
+        # Writing the cache costs extra, and nothing would read a summary request's.
+        cache = _CACHE if request.purpose == "turn" else {}
+        body: Json = {"model": self.route.model, "stream": True, "max_tokens": MAX_TOKENS, **cache}
+        if request.system:
+            body["system"] = [{"type": "text", "text": request.system, **cache}]
+        if request.tools:
+            body["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in request.tools
+            ]
+        return body | {"messages": []}
+
+    def assistant(self, text: str, calls: Sequence[Call], echo: Any) -> list[Json]:
+        written: list[Json] = [
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": msgspec.Raw(call.arguments)}
+            for call in calls
+        ]
+        if echo:
+            rest = iter(written)
+            content = [next(rest, block) if block["type"] == "tool_use" else block for block in echo]
+        else:
+            content = [{"type": "text", "text": text}, *written] if text else written
+        return [{"role": "assistant", "content": content}]
+
+    def results(self, results: Sequence[ToolResult]) -> list[Json]:
+        return [{"role": "user", "content": [_result(result) for result in results]}]
+
+    def assembly(self, on_text: Callable[[str], None]) -> Assembly:
+        return _Assembly(self.route, on_text)
+
+
+def _result(result: ToolResult) -> Json:
+    block: Json = {"type": "tool_result", "tool_use_id": result.call_id, "content": result.output}
+    if result.status != "ok":
+        block["is_error"] = True  # An error may hold only text.
+    elif result.image:
+        source = {"type": "base64", "media_type": result.image.media_type, "data": result.image.base64}
+        block["content"] = [{"type": "text", "text": result.output}, {"type": "image", "source": source}]
+    return block
+
+
+class _Usage(Struct):
+    input_tokens: Count = None
+    output_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    cache_creation_input_tokens: Count = None
+
+
+class _Message(Struct):
+    usage: _Usage | None = None
+
+
+class _Delta(Struct):
+    text: str | None = None
+    thinking: str | None = None
+    partial_json: str | None = None
+    signature: str | None = None
+    stop_reason: str | None = None
+
+
+class _Block(Struct):
+    type: str
+    id: str = ""
+    name: str = ""
+    input: Any = None
+    text: str = ""
+    thinking: str = ""
+    signature: str | None = None
+    data: str = ""
+
+
+class _Event(Struct):
+    type: str = ""
+    index: int = 0
+    message: _Message | None = None
+    content_block: _Block | None = None
+    delta: _Delta | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+class _Assembly(Assembly):
+    def __init__(self, route: Route, on_text: Callable[[str], None]) -> None:
+        super().__init__(route, on_text)
+        self._blocks: dict[int, tuple[_Block, list[str]]] = {}  # Each with the pieces that its deltas brought.
+        self._counts = [0, 0, 0, 0]
+
+    def take(self, data: str) -> None:
+        event = _decode(data)
+        if event.type == "error" or event.error:
+            raise from_stream(data)
+        match event:
+            case _Event(type="message_start", message=_Message(usage=usage)):
+                self._count(usage)
+            case _Event(type="content_block_start", content_block=_Block() as block):
+                if event.index in self._blocks:
+                    raise ValueError("a block starts twice")
+                self._blocks[event.index] = block, []
+                self.say(block.text)
+            case _Event(type="content_block_delta", delta=_Delta() as delta):
+                if event.index not in self._blocks:
+                    raise ValueError("a delta comes before its block")
+                block, pieces = self._blocks[event.index]
+                pieces.append(delta.text or delta.thinking or delta.partial_json or "")
+                block.signature = delta.signature or block.signature
+                self.say(delta.text)
+            case _Event(type="message_delta", delta=_Delta(stop_reason=reason)):
+                self._count(event.usage)
+                if reason in ("pause_turn", "schema_enforcement_failed"):
+                    raise Trouble(Why.SERVER, f"the reply stopped with {reason}")
+                self.stop = _STOPS.get(reason, "complete") if reason else self.stop
+            case _Event(type="message_stop"):
+                self.ended = True
+
+    def _count(self, usage: _Usage | None) -> None:
+        """Counts are running totals, and the input leaves out what the cache read or wrote."""
+        if usage:
+            latest = msgspec.structs.astuple(usage)
+            self._counts = [old if new is None else new for old, new in zip(self._counts, latest, strict=True)]
+            fresh, output, read, written = self._counts
+            self.usage = Usage(fresh + read + written, output, read, written)
+
+    def calls(self) -> list[Call]:
+        return [
+            Call(block.id, block.name, "".join(pieces) or msgspec.json.encode(block.input or {}).decode())
+            for block, pieces in self._blocks.values()
+            if block.type == "tool_use"
+        ]
+
+    def echo(self) -> list[Json] | None:
+        """Thinking must come back in its place among the other blocks. A call is only marked: the message has it."""
+        blocks: list[Json] = []
+        for block, pieces in self._blocks.values():
+            text = "".join((block.text, block.thinking, *pieces))
+            if block.type == "thinking":
+                blocks.append({"type": "thinking", "thinking": text, "signature": block.signature or ""})
+            elif block.type == "redacted_thinking":
+                blocks.append({"type": "redacted_thinking", "data": block.data})
+            elif block.type == "tool_use":
+                blocks.append({"type": "tool_use"})
+            elif block.type == "text" and text.strip():
+                blocks.append({"type": "text", "text": text})
+        thoughts = sum(block["type"] in _THOUGHTS for block in blocks)
+        return blocks if 0 < thoughts < len(blocks) else None

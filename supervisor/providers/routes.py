@@ -1,0 +1,125 @@
+"""Getting a reply: retries on one route, then the person's fallbacks in order.
+
+Guarantees: a conversation goes only to the provider and to `fallbacks`; each change of route is an
+event; no route's key appears in an event or an error made here.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from functools import partial
+from urllib.parse import quote
+
+import msgspec
+import trio
+
+from moh.supervisor.conversations.events import Event, Fallback, ModelCall, Retry, Usage
+from moh.supervisor.providers.backend import Backend
+from moh.supervisor.providers.model import ContextOverflow, Model, ModelFailure, Reply, Request
+from moh.supervisor.providers.services import Route, find_provider, resolve
+from moh.supervisor.providers.trouble import Trouble, Why
+from moh.supervisor.settings.values import Settings
+
+# How many retries, and the longest wait that a service may ask for: with a fallback at hand, and without.
+BRIEF, PATIENT = (2, 15.0), (6, 300.0)
+FIRST_WAIT = 0.5
+MAX_DETAIL = 600
+
+_ADVICE = {
+    Why.UNREACHABLE: "Check that the server is running and that the address is right.",
+    Why.KEY: "Check {key}.",
+    Why.QUOTA: "Check the account's credit and limits, or choose another model with --provider.",
+    Why.NOT_FOUND: "Check the model's name and the endpoint's address.",
+    Why.REDIRECTED: 'moh follows no redirect, as the key would go along. Set "baseUrl" to the final address.',
+    Why.REJECTED: "Check that this model takes tool calls, or choose another with --provider.",
+    Why.OVERFLOW: "Start a new conversation, or use a model with a larger window.",
+    Why.SETUP: "Check the endpoint's address, HTTPS_PROXY and SSL_CERT_FILE.",
+    Why.EXHAUSTED: "End a recording with a reply that has no calls.",
+}
+_LATER = 'Go on later with --resume, or list other models under "fallbacks".'
+
+
+def open_model(settings: Settings, provider: str | None) -> Model:
+    """Checks every route now, so that a bad fallback is not found at the moment it is needed."""
+    first = provider or settings.provider or find_provider(settings)
+    routes = dict.fromkeys(resolve(settings, name) for name in (first, *settings.fallbacks))
+    return Router([(route, _backend(route)) for route in routes])
+
+
+def _backend(route: Route) -> Backend:
+    if route.type == "replay":
+        from moh.supervisor.providers.replay import Replay
+
+        return Replay(route.url)
+    from moh.supervisor.providers.remote import Remote
+
+    return Remote(route)
+
+
+class Router:
+    def __init__(self, routes: Sequence[tuple[Route, Backend]]) -> None:
+        self._routes = list(routes)  # The one that answered last comes first: it holds the prompt cache.
+
+    @property
+    def route(self) -> str:
+        return self._routes[0][0].name
+
+    async def reply(self, request: Request, record: Callable[[Event], None], on_text: Callable[[str], None]) -> Reply:
+        failures: list[str] = []
+        while True:
+            route, backend = self._routes[0]
+            last = len(failures) == len(self._routes) - 1
+            try:
+                return await self._persist(route, backend, PATIENT if last else BRIEF, request, record, on_text)
+            except Trouble as trouble:
+                why, detail = trouble.why, self._shown(trouble.detail)
+            advice = _ADVICE.get(why, _LATER).format(key=route.key_variable or 'the endpoint\'s "apiKeyEnv"')
+            failures.append(f"{route.name}: {why} ({detail}). {advice}")
+            if why is Why.OVERFLOW:
+                raise ContextOverflow(failures[-1])
+            if last:
+                raise ModelFailure("\n".join(failures))
+            self._routes.append(self._routes.pop(0))
+            record(Fallback(route.name, self.route, why.value, detail))
+
+    async def _persist(
+        self,
+        route: Route,
+        backend: Backend,
+        patience: tuple[int, float],
+        request: Request,
+        record: Callable[[Event], None],
+        on_text: Callable[[str], None],
+    ) -> Reply:
+        def bill(started: float, usage: Usage) -> None:
+            duration = round(1000 * (trio.current_time() - started), 1)
+            record(ModelCall(route.endpoint, route.model, usage, duration, request.purpose, route.vendor))
+
+        tried = 0
+        while True:
+            try:
+                return await backend.attempt(request, partial(bill, trio.current_time()), on_text)
+            except Trouble as trouble:
+                # A stall has taken minutes already, and a local server that is down stays down.
+                hopeless = trouble.why is Why.STALLED or (trouble.why is Why.UNREACHABLE and route.is_local)
+                retries, longest = BRIEF if hopeless else patience
+                wait = FIRST_WAIT * 2**tried * random.uniform(0.75, 1) if trouble.wait is None else trouble.wait
+                if not trouble.retry or tried >= retries:
+                    raise
+                if wait > longest:
+                    raise Trouble(trouble.why, f"it asks for a wait of {wait:.0f} s; {trouble.detail}") from None
+                record(Retry(route.name, f"{trouble.why} ({self._shown(trouble.detail)})", round(wait, 2)))
+            tried += 1
+            await trio.sleep(wait)
+
+    def _shown(self, detail: str) -> str:
+        """One short line with no key in it. Keys go first, or the cut could leave half of one."""
+        for route, _ in self._routes:
+            if len(route.key) > 3:  # A shorter one is a local server's placeholder, and part of many words.
+                in_json = msgspec.json.encode(route.key).decode()[1:-1]
+                for spelling in (in_json.replace("/", "\\/"), in_json, quote(route.key, safe=""), route.key):
+                    detail = detail.replace(spelling, "[key]")
+        return " ".join(detail[:MAX_DETAIL].split()).rstrip(".")
+
+    async def aclose(self) -> None:
+        for _, backend in self._routes:
+            await backend.aclose()
