@@ -1,5 +1,44 @@
-"""Starting a worker process."""
+"""Starting a worker: a fresh interpreter that inherits no variable, no terminal and no descriptor but its socket."""
+
+import os
+import sys
+from _socket import socketpair  # `socket` itself takes milliseconds to import, and this runs before all else.
+
+CONTROL_FD = 3
+
+
+def import_paths() -> list[str]:
+    """Where moh and its libraries are. The worker gets these in place of any search of its own."""
+    here = os.getcwd()
+    return [path for path in sys.path if os.path.isabs(path) and path != here and os.path.exists(path)]
+
+
+class Process:
+    def __init__(self) -> None:
+        ours, theirs = socketpair()
+        self.control = ours.detach()
+        self.errors = os.memfd_create("worker-errors")  # Read if the worker dies.
+        program = f"import sys; sys.path[:] = {import_paths()!r}; from moh.worker.main import main; main()"
+        # Kept so that an interpreter which needs it to find its own library can start.
+        env = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+        actions = [
+            (os.POSIX_SPAWN_DUP2, self.errors, 2),
+            (os.POSIX_SPAWN_DUP2, theirs.fileno(), CONTROL_FD),
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDWR, 0),
+            (os.POSIX_SPAWN_DUP2, 0, 1),
+        ]
+        argv = [sys.executable, "-I", "-S", "-X", "utf8", "-c", program]
+        self.pid = os.posix_spawn(sys.executable, argv, env, file_actions=actions, setsid=True)
+        theirs.close()
+
+
+_warm: list[Process] = []
 
 
 def warm_up() -> None:
     """Starts a worker now, for the next launch to take."""
+    _warm.append(Process())
+
+
+def launch() -> Process:
+    return _warm.pop() if _warm else Process()

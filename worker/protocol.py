@@ -1,8 +1,28 @@
-"""The messages between the supervisor and a worker."""
+"""The messages between the supervisor and a worker: length-capped frames of JSON on Unix sockets.
 
+Each worker has one control socket, and one lane for each step that runs at a time:
+
+    control   supervisor: Plan, then OpenLane, Permit, Expose
+              worker:     Ready or Unfit, then LaneOpened, Dial, Listening, Barred, Exceeded
+    lane      supervisor: a Request
+              worker:     one Reply
+
+Closing a lane ends every process started on it; closing the control socket ends the jail.
+"""
+
+import socket
+from collections.abc import Sequence
 from enum import StrEnum
+from typing import Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError, json
+
+from moh.policy.fence import Fence
+from moh.policy.rules import Rule
+
+MAX_FRAME = 32 << 20
+MAX_DESCRIPTORS = 4
+_HEADER = 4
 
 
 class Guarantee(StrEnum):
@@ -23,3 +43,222 @@ class Limits(Struct, frozen=True):
     processes: int = 4096  # Threads count too.
     scratch_mb: int = 16384
     output_mb: int = 4096
+
+
+class Message(Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    pass
+
+
+class Plan(Message, frozen=True):
+    """A jail. Paths are absolute and resolved. The namespaces of a jail to share loopback with may come along."""
+
+    fence: Fence
+    fenced: bool
+    rules: tuple[Rule, ...]
+    cwd: str
+    shell: str
+    env: dict[str, str]
+    # The longest of these that holds a path decides what can be done with it.
+    readable: tuple[str, ...]
+    writable: tuple[str, ...]
+    hidden: tuple[str, ...]
+    links: dict[str, str]  # Symbolic links on the way to them.
+    stand_ins: dict[str, str]  # Files that commands see with this content instead.
+    sockets: tuple[str, ...]  # The host's Unix sockets that are let in.
+    limits: Limits
+    waived: frozenset[Guarantee]
+    granted: tuple[str, ...] = ()  # Writable for this one step, even if protected or not there yet.
+    online: bool = True
+    max_landlock_abi: int | None = None  # To behave as on an older kernel.
+
+
+class Ready(Message, frozen=True):
+    """With namespaces, the user and network ones come along."""
+
+    namespaces: bool
+    landlock_abi: int
+    missing: frozenset[Guarantee]  # All of them waived.
+
+
+class Unfit(Message, frozen=True):
+    missing: dict[Guarantee, str]  # Each with its cause and fix.
+
+
+class OpenLane(Message, frozen=True):
+    """Comes with the lane's socket, and the stdin, stdout and stderr of its commands."""
+
+
+class LaneOpened(Message, frozen=True):
+    lane: int
+
+
+class Dial(Message, frozen=True):
+    """May this connection be made? With no port: may this name be looked up?"""
+
+    id: int
+    lane: int | None
+    host: str
+    port: int | None = None
+    address: str | None = None
+    listeners: tuple[int, ...] = ()  # Inodes of the sockets that listen there, for the host's loopback.
+
+
+class Permit(Message, frozen=True):
+    id: int
+    allowed: bool
+    proxy: str | None = None  # The URL of the company proxy to go through.
+    undecided: bool = False  # For a look-up: the person will be asked when a connection is made.
+
+
+class Listening(Message, frozen=True):
+    lane: int | None
+    port: int
+    inode: int
+    chosen: bool  # The program named the port, as a dev server does and a test seldom does.
+
+
+class Expose(Message, frozen=True):
+    """Opens a port of the jail's loopback on the host's."""
+
+    port: int
+
+
+class Barred(Message, frozen=True):
+    lane: int | None
+    what: str
+    remedy: str
+
+
+class Exceeded(Message, frozen=True):
+    """The lane's processes were ended."""
+
+    lane: int
+    limit: str  # A field of Limits.
+    value: int
+
+
+Order = OpenLane | Permit | Expose
+Report = LaneOpened | Dial | Listening | Barred | Exceeded
+
+
+class RunShell(Message, frozen=True):
+    command: str
+
+
+class ReadFile(Message, frozen=True):
+    path: str
+    offset: int
+    limit: int
+
+
+class Replace(Struct, frozen=True):
+    old: str
+    new: str
+
+
+class ChangeFile(Message, frozen=True):
+    path: str
+    change: str | Replace  # The whole content, or an edit.
+    preview: bool = False  # Answer with a Preview and change nothing.
+    expected: str | None = None  # The version that was previewed; any other gets Stale.
+
+
+class Search(Message, frozen=True):
+    path: str
+    glob: str | None
+    pattern: str | None  # With none, the files are only listed.
+
+
+Request = RunShell | ReadFile | ChangeFile | Search
+
+
+class Exited(Message, frozen=True):
+    code: int
+    lingering: bool  # It left processes running. The lane takes no more requests, and closes after the last.
+
+
+class Text(Message, frozen=True):
+    text: str
+
+
+class Preview(Message, frozen=True):
+    diff: str
+    version: str
+
+
+class Stale(Message, frozen=True):
+    pass
+
+
+class Failed(Message, frozen=True):
+    why: str
+
+
+Reply = Exited | Text | Preview | Stale | Failed
+
+M = TypeVar("M")
+
+
+class BadFrame(Exception):
+    pass
+
+
+def frame(message: Message) -> bytes:
+    body = json.encode(message)
+    if len(body) > MAX_FRAME:
+        raise BadFrame(f"a message of {len(body)} bytes is over the limit of {MAX_FRAME >> 20} MB")
+    return len(body).to_bytes(_HEADER) + body
+
+
+class Unframer(Generic[M]):
+    """Turns a stream's bytes into messages. It does no I/O."""
+
+    def __init__(self, decoder: json.Decoder[M]) -> None:
+        self._decoder = decoder
+        self._buffer = bytearray()
+
+    def wanted(self) -> int:
+        """Bytes to the end of the header or the frame. Reading no further keeps descriptors with their message."""
+        if len(self._buffer) < _HEADER:
+            return _HEADER - len(self._buffer)
+        size = int.from_bytes(self._buffer[:_HEADER])
+        if size > MAX_FRAME:
+            raise BadFrame(f"a frame of {size} bytes is over the limit")
+        return _HEADER + size - len(self._buffer)
+
+    def feed(self, data: bytes) -> M | None:
+        """Takes at most `wanted()` bytes."""
+        self._buffer += data
+        if self.wanted():
+            return None
+        body, self._buffer = self._buffer[_HEADER:], bytearray()
+        try:
+            return self._decoder.decode(body)
+        except (ValueError, ValidationError, RecursionError) as error:
+            raise BadFrame(f"a malformed frame: {error}") from None
+
+
+def send(channel: socket.socket, message: Message, descriptors: Sequence[int] = ()) -> None:
+    data = frame(message)
+    sent = socket.send_fds(channel, [data], descriptors) if descriptors else 0
+    if sent < len(data):
+        channel.sendall(data[sent:])
+
+
+def read_some(channel: socket.socket, unframer: Unframer[M], descriptors: list[int]) -> M | None:
+    """One read. Descriptors that arrive are added to the list."""
+    space = socket.CMSG_SPACE(4 * MAX_DESCRIPTORS)
+    data, extras, _, _ = channel.recvmsg(min(unframer.wanted(), 1 << 18), space, socket.MSG_CMSG_CLOEXEC)
+    for _, _, numbers in extras:
+        descriptors += memoryview(numbers).cast("i")
+    if not data:
+        raise EOFError
+    return unframer.feed(data)
+
+
+def receive(channel: socket.socket, decoder: json.Decoder[M]) -> tuple[M, list[int]]:
+    unframer = Unframer(decoder)
+    descriptors: list[int] = []
+    while (message := read_some(channel, unframer, descriptors)) is None:
+        pass
+    return message, descriptors

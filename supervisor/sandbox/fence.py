@@ -1,0 +1,36 @@
+"""Drawing the fence around a project."""
+
+import os
+import sys
+from hashlib import sha256
+
+from moh import policy, supervisor, worker
+from moh.policy.fence import Fence, within
+from moh.supervisor.sandbox.git import Repository
+from moh.supervisor.settings.values import Settings
+
+
+def own_code() -> list[str]:
+    """The folders of moh itself and of the Python it runs on, as they are spelled."""
+    return [sys.prefix, sys.base_prefix, *(package.__path__[0] for package in (policy, worker, supervisor))]
+
+
+def fence_for(settings: Settings, private_tmp: str = "/tmp") -> Fence:
+    project = settings.project
+    repository = Repository(project)
+    reachable = (project, *repository.git_dirs)
+    # Each new worker runs moh's own code before it is confined, so where that lies in the project it is protected.
+    obeyed = [*repository.obeyed, *own_code(), *map(os.path.realpath, own_code())]
+    name = sha256(os.fsencode(project)).hexdigest()[:16]
+    return Fence(
+        project=project,
+        home=os.path.realpath(os.path.expanduser("~")),
+        private_home=f"{settings.folders.cache}/homes/{name}",
+        private_tmp=private_tmp,
+        git_dirs=tuple(repository.git_dirs),
+        obeyed=tuple(
+            path
+            for path in dict.fromkeys(obeyed)
+            if path != project and any(within(path, folder) for folder in reachable)
+        ),
+    )

@@ -1,0 +1,100 @@
+"""Finding a repository's folders, and what git obeys in it, by reading files. git itself is never run."""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from moh.policy import gitconfig
+from moh.policy.fence import within
+
+_MAX_FILE = 1 << 20
+_MAX_DEPTH = 10  # Of includes, as in git, and of submodules.
+
+
+def read_text(path: str) -> str:
+    """A small regular file's text, or nothing. A repository may hold anything under any name."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+            return file.read(_MAX_FILE).decode("utf-8-sig", "replace").replace("\0", "") if regular else ""
+    except OSError:
+        return ""
+
+
+def _named_in(path: str, prefix: str = "") -> str | None:
+    """The path that a one-line file such as `.git` or `commondir` holds."""
+    text = read_text(path).strip()
+    if not text or not text.startswith(prefix):
+        return None
+    return os.path.realpath(os.path.join(os.path.dirname(path), text.removeprefix(prefix)))
+
+
+def _relative_to(folder: str, path: str) -> str:
+    return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
+
+
+def config_files(path: str, depth: int = 0) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    """A configuration file and all that it may include, under any condition, each with its settings."""
+    settings = gitconfig.settings(read_text(path))
+    yield path, settings
+    includes = {value for key, value in settings if key.startswith(("include.", "includeif.")) and value}
+    for value in sorted(includes)[:_MAX_DEPTH] if depth < _MAX_DEPTH else ():
+        if (included := _relative_to(os.path.dirname(path), value)) != path:
+            yield from config_files(included, depth + 3)
+
+
+def user_configs() -> list[str]:
+    folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return [f"{folder}/git/config", os.environ.get("GIT_CONFIG_GLOBAL") or os.path.expanduser("~/.gitconfig")]
+
+
+class Repository:
+    """The repository whose work tree is `top`, with its submodules."""
+
+    def __init__(self, top: str) -> None:
+        self.git_dirs: list[str] = []
+        self.obeyed: list[str] = []
+        self._global = [found for path in ("/etc/gitconfig", *user_configs()) for found in config_files(path)]
+        self._add(top, top, 0)
+
+    def _add(self, top: str, tree: str, depth: int) -> None:
+        dot_git = f"{tree}/.git"
+        if not depth and not os.path.lexists(dot_git):
+            return
+        # Were `.git` damaged, a HEAD beside it would make git take the work tree for a bare repository.
+        self._obey(f"{tree}/HEAD")
+        if not os.path.isdir(dot_git) or os.path.islink(dot_git):
+            self.obeyed.append(dot_git)
+        git_dir = os.path.realpath(dot_git) if os.path.isdir(dot_git) else _named_in(dot_git, "gitdir: ")
+        if git_dir is None:
+            return
+        common = _named_in(f"{git_dir}/commondir") or git_dir
+        inside = all(any(within(path, known) for known in (top, *self.git_dirs)) for path in (git_dir, common))
+        if not (inside or _points_back(git_dir, common, tree)):
+            return  # A copied `.git` file could name any folder of the person's.
+        self.git_dirs += [path for path in dict.fromkeys((common, git_dir)) if path not in self.git_dirs]
+        hooks = [f"{common}/hooks"]
+        own = [found for path in (f"{common}/config", f"{git_dir}/config.worktree") for found in config_files(path)]
+        for path, settings in (*self._global, *own):
+            self._obey(path)
+            hooks += [_relative_to(tree, value) for key, value in settings if key == "core.hookspath" and value]
+        for folder in hooks:
+            self._obey(folder)
+            if os.path.isdir(folder):
+                self.obeyed += [os.path.realpath(entry) for entry in os.scandir(folder) if entry.is_symlink()]
+        for key, value in gitconfig.settings(read_text(f"{tree}/.gitmodules")) if depth < _MAX_DEPTH else ():
+            submodule = os.path.realpath(os.path.join(tree, value))
+            is_new = within(submodule, tree) and f"{submodule}/HEAD" not in self.obeyed
+            if key.endswith(".path") and is_new and os.path.lexists(f"{submodule}/.git"):
+                self._add(top, submodule, depth + 1)
+
+    def _obey(self, path: str) -> None:
+        self.obeyed += [path, os.path.realpath(path)]
+
+
+def _points_back(git_dir: str, common: str, tree: str) -> bool:
+    """Whether a git folder outside the project says, from where the project cannot write, that it is this tree's."""
+    if common != git_dir:
+        return os.path.dirname(git_dir) == f"{common}/worktrees" and _named_in(f"{git_dir}/gitdir") == f"{tree}/.git"
+    worktrees = [value for key, value in gitconfig.settings(read_text(f"{git_dir}/config")) if key == "core.worktree"]
+    return any(os.path.realpath(os.path.join(git_dir, value)) == tree for value in worktrees)

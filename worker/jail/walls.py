@@ -1,0 +1,71 @@
+"""From a plan and the kernel's support to what each mechanism must do. Pure.
+
+Commands hold no right to change any file. Each call that would is paused, and the warden makes it
+for them after its checks, so a call that the filter overlooks meets Landlock and fails.
+Reading is Landlock's alone, unless there is something that it cannot express.
+"""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from moh.policy.commands import CommandRules
+from moh.policy.fence import SHARED_SCRATCH, within
+from moh.policy.paths import PathRules
+from moh.worker.jail.support import Support
+from moh.worker.protocol import Plan
+
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+TERMINALS = ("/dev/ptmx", "/dev/pts")
+
+
+class Access(Enum):
+    NONE = auto()
+    READ = auto()
+    WRITE = auto()
+
+
+class Walls(Struct, frozen=True):
+    roots: dict[str, Access]
+    # Folders that the jail shares with the host, in which only what it made itself is its own.
+    shared: tuple[str, ...]
+    # Whether Landlock alone keeps from commands all that they may not read.
+    landlock_suffices: bool
+    pauses_reads: bool
+    pauses_execs: bool
+
+    def access(self, path: str) -> Access | None:
+        """By the longest root that holds the path, if any does."""
+        while path:
+            if (found := self.roots.get(path)) is not None:
+                return found
+            path = path[: path.rindex("/")]
+        return self.roots.get("/")
+
+    def having(self, *kinds: Access) -> list[str]:
+        return [path for path, access in self.roots.items() if access in kinds]
+
+
+def walls_for(plan: Plan, support: Support) -> Walls:
+    roots = dict.fromkeys([*plan.readable, *plan.stand_ins], Access.READ)
+    roots |= dict.fromkeys([*plan.writable, *plan.granted, *DEVICES], Access.WRITE)
+    roots |= dict.fromkeys(plan.hidden, Access.NONE)
+    shared: tuple[str, ...] = ()
+    if support.namespaces:
+        roots |= dict.fromkeys([*SHARED_SCRATCH, *TERMINALS], Access.WRITE)
+    else:
+        roots[plan.fence.private_tmp] = Access.WRITE
+        shared = SHARED_SCRATCH if plan.fenced else ()
+    suffices = not (
+        PathRules(plan.rules, plan.fence).bars_reading
+        or plan.granted  # Landlock cannot name a file that is not there yet.
+        or any(within(hidden, folder) for hidden in plan.hidden for folder in plan.writable)
+        or not (support.namespaces or plan.fenced)  # The host's processes and terminals are under `/` too.
+    )
+    return Walls(
+        roots,
+        shared,
+        landlock_suffices=suffices,
+        pauses_reads=not (suffices and support.namespaces),
+        pauses_execs=bool(CommandRules(plan.rules).programs) or PathRules(plan.rules, plan.fence).bars_reading,
+    )
