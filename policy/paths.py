@@ -1,0 +1,119 @@
+"""Which path rules cover a file. The worker asks on every open, so a miss costs one text search a deny.
+
+Paths are absolute and normalised. Following links is the caller's job.
+"""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from moh.policy.fence import Fence, Zone, within
+from moh.policy.globs import ANY_DEPTH, Glob, escape
+from moh.policy.patterns import Paths
+from moh.policy.precedence import winner
+from moh.policy.rules import Effect, Rule, folder_of, normalise
+
+Tool = Literal["read", "write", "edit"]
+
+# The rules that bear on reading, on creating a file, and on changing one that exists.
+_RULES_FOR: dict[Tool, tuple[str, ...]] = {"read": ("read",), "write": ("write",), "edit": ("write", "edit")}
+_EVERYTHING = Glob((), deep=True)
+
+
+class _Cover(Struct, frozen=True):
+    """A rule's pattern, placed in this project."""
+
+    rule: Rule
+    folder: str | None  # None for a pattern that floats: it matches at any depth, anywhere.
+    glob: Glob
+    needle: str
+
+
+class PathRules:
+    def __init__(self, rules: Iterable[Rule], fence: Fence) -> None:
+        self._fence = fence
+        covers = [cover for rule in rules if rule.tool in _RULES_FOR for cover in self._place(rule)]
+        self._denies: dict[Tool, list[_Cover]] = {}
+        self._others: dict[Tool, list[_Cover]] = {}
+        for tool, bearing in _RULES_FOR.items():
+            relevant = [cover for cover in covers if cover.rule.tool in bearing]
+            self._denies[tool] = [cover for cover in relevant if cover.rule.effect is Effect.DENY]
+            self._others[tool] = [cover for cover in relevant if cover.rule.effect is not Effect.DENY]
+        self.bars_reading = bool(self._denies["read"])
+        self.bars_writing = bool(self._denies["edit"])
+
+    def denial(self, tool: Tool, path: str, floating: bool = True) -> Rule | None:
+        """The deny that holds a command to this path. "write" is creating it; "edit" is changing what exists.
+
+        Without `floating`, bare tool names and globs that match at any depth are skipped. A bare
+        tool name never takes the scratch space, without which few programs run.
+        """
+        denies = [cover for cover in self._denies[tool] if cover.needle in path]
+        if not denies:
+            return None
+        matching = [
+            cover.rule
+            for cover in denies
+            if (floating or cover.folder is not None)
+            and self._covers(cover, path)
+            and (cover.rule.pattern or self._fence.zone(path) is not Zone.SCRATCH)
+        ]
+        rule = winner(matching + self.others(tool, path), self.narrower) if matching else None
+        return rule if rule and rule.effect is Effect.DENY else None
+
+    def denies(self, tool: Tool, path: str) -> list[Rule]:
+        """The denies that match, beaten or not."""
+        return [cover.rule for cover in self._denies[tool] if self._covers(cover, path)]
+
+    def others(self, tool: Tool, path: str) -> list[Rule]:
+        """The allows and asks that match."""
+        return [cover.rule for cover in self._others[tool] if self._covers(cover, path)]
+
+    def narrower(self, allow: Rule, other: Rule) -> bool:
+        if allow.pattern is None or other.pattern is None:
+            return allow.pattern is not None
+        (inner,) = self._place(allow)
+        assert inner.folder is not None
+        for outer in self._place(other):
+            if (lead := self._names_below(outer, inner.folder)) is not None:
+                wide, narrow = outer.glob, Glob((*map(escape, lead), *inner.glob.names), inner.glob.deep)
+                # The allow `.env` is anchored and the deny `.env` is not, but they read as a tie.
+                same = wide.names == narrow.names or (outer.folder is None and wide.names[1:] == narrow.names)
+                if narrow.inside(wide) and not same and not wide.inside(narrow):
+                    return True
+        return False
+
+    def _place(self, rule: Rule) -> list[_Cover]:
+        paths = rule.pattern
+        if not isinstance(paths, Paths):
+            return [_Cover(rule, None, _EVERYTHING, "")]
+        paths.glob.prepare()
+        needle = paths.glob.needle()
+        if paths.anchor == "anywhere":
+            assert paths.glob.names[:1] in ((), (ANY_DEPTH,))
+            return [_Cover(rule, None, paths.glob, needle)]
+        folders = [folder_of(paths, self._fence)]
+        if paths.anchor == "root" and rule.effect is Effect.DENY:
+            folders.append(normalise(self._fence.project + folders[0]))
+        # The names that lead to the project are in nearly every path, so they make a poor needle.
+        return [
+            _Cover(rule, folder, paths.glob, max(folder.removeprefix(self._fence.project), needle, key=len))
+            for folder in folders
+        ]
+
+    def _covers(self, cover: _Cover, path: str) -> bool:
+        return (
+            cover.needle in path and (names := self._names_below(cover, path)) is not None and cover.glob.matches(names)
+        )
+
+    def _names_below(self, cover: _Cover, path: str) -> list[str] | None:
+        folder = cover.folder
+        if folder is None:
+            # A project kept in a folder named `build` is not wholly denied by the glob `build`.
+            roots = (self._fence.project, self._fence.private_home)
+            folder = next((root for root in roots if within(path, root)), "/")
+        elif not within(path, folder):
+            return None
+        rest = path[len(folder) :].lstrip("/")
+        return rest.split("/") if rest else []

@@ -1,0 +1,161 @@
+"""What follows the colon in a rule. Each parser raises ValueError with advice.
+
+A pattern that could never match what its author meant is refused, since a deny that silently
+matches nothing is worse than an error.
+"""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from moh.policy import addresses, urls
+from moh.policy.globs import ANY_DEPTH, Glob, escape, literal, parse_glob
+
+LOOKING = ("navigate", "snapshot", "read", "console", "scroll", "back", "screenshot")
+ACTING = ("click", "type", "select", "press", "upload", "download")
+ANY_HOST = "*"
+PRIVATE = "private"
+ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
+
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\["\\]|\\(?![$`]))*+"|\\.""")
+
+
+class Words(Struct, frozen=True, tag=True):
+    words: tuple[str, ...]
+    variables: tuple[str, ...] = ()  # The `NAME=value` words in front.
+
+
+class Paths(Struct, frozen=True, tag=True):
+    anchor: Literal["project", "home", "root", "anywhere"]
+    folder: str  # The leading names that have no wildcard, from the anchor.
+    glob: Glob  # The rest.
+
+
+class Hosts(Struct, frozen=True, tag=True):
+    host: str  # A name, `*.name`, `*`, `private`, or a range.
+    port: int | None = None
+
+    @property
+    def is_range(self) -> bool:
+        return "/" in self.host
+
+
+class Pages(Struct, frozen=True, tag=True):
+    verb: str | None = None
+    scheme: str | None = None
+    host: str = ANY_HOST
+    port: int | None = None
+    glob: Glob = Glob((), deep=True)
+
+
+Pattern = Words | Paths | Hosts | Pages
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """Advice for a word that is none of the choices."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(word.lower(), list(choices), n=1)
+    return f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(choices)}"
+
+
+def parse_words(text: str, denying: bool) -> Words:
+    bare = _QUOTED.sub("_", text)
+    if found := re.search(r"[;&|<>()`$]|(?:^|\s)#", bare):
+        raise ValueError(f"`{found[0].strip()}` is shell syntax, and a rule names the first words of one command")
+    if re.search(r"[*?]", bare):
+        raise ValueError("a command's words take no wildcard; the first words alone cover all that follows them")
+    if re.search(r"""['"\\]""", bare):
+        raise ValueError("a quote is not closed")
+    words = text.split() if bare == text else shlex.split(text)
+    start = next((at for at, word in enumerate(words) if not ASSIGNMENT.match(word)), None)
+    if start is None or not posixpath.basename(words[start]):
+        raise ValueError("it names no program")
+    if re.search(r"\s", words[start]) and "/" not in words[start]:
+        raise ValueError(f"`{words[start]}` is given as one word, and no program has that name; separate the words")
+    if start and denying:
+        raise ValueError("a deny sees through variables set in front; leave them out")
+    return Words(tuple(words[start:]), tuple(words[:start]))
+
+
+def parse_paths(text: str, denying: bool) -> Paths:
+    bare = re.sub(r"\\\W", "_", text)
+    if found := re.search(r"^!|^~\w+(?:/|$)|^\$[{A-Z]|\{[^}]*,|\\\w", bare):
+        raise ValueError(
+            f"`{found[0]}` means nothing in a glob, which takes `*`, `?`, `[a-z]`, `**`, `/` and a leading `~/`"
+        )
+    names = [name for name in text.split("/") if name not in ("", ".")]
+    anchor: Literal["project", "home", "root", "anywhere"] = "project"
+    if text.startswith("/"):
+        anchor = "root"
+    elif text.partition("/")[0] == "~":
+        anchor, names = "home", names[1:]
+    elif denying and text.strip("./") and ("/" not in text.rstrip("/") or text.startswith("**/")):
+        anchor, names = "anywhere", [ANY_DEPTH, *names]
+    # A folder's name covers what is in it, but the allow `src/*` stays on one level.
+    glob = parse_glob(names, deep=denying or not names or text.endswith("/") or literal(names[-1]) is not None)
+    folder: list[str] = []
+    for name in glob.names:
+        if (only := literal(name)) is None:
+            break
+        folder.append(only)
+    rest = glob.names[len(folder) :]
+    if ".." in rest:
+        raise ValueError("`..` cannot follow a wildcard")
+    return Paths(anchor, "/".join(folder), Glob(rest, glob.deep))
+
+
+def parse_hosts(text: str, denying: bool) -> Hosts:
+    if "://" in text:
+        raise ValueError("`net` takes a host and a port, such as `net:example.com:443`; `fetch` takes a URL")
+    host, port = addresses.split_port(text)
+    if "/" in host:
+        host = str(addresses.network(host))
+    else:
+        host = _parse_site(host)
+        if not host.startswith(ANY_HOST) and addresses.parse_host(host)[1] == host:
+            host = str(addresses.network(host))
+    return Hosts(host, None if port in (None, "*") else addresses.parse_port(port or ""))
+
+
+def parse_pages(text: str, denying: bool) -> Pages:
+    if "://" not in text:
+        raise ValueError("a page is written like `https://example.com/**`")
+    if "?" in text or "#" in text:
+        raise ValueError("rules do not look at a URL's query or fragment; leave it out")
+    scheme, host, port, path = urls.split_url(text)
+    names = ["*".join(escape(urls.decode(run)) for run in name.split("*")) for name in path.split("/") if name]
+    if any(name in (".", "..") or "/" in name or "\0" in name for name in names):
+        raise ValueError("write the page's path without `.`, `..`, `%2F` or `%00`")
+    number = None if port == "*" else addresses.parse_port(port) if port else urls.DEFAULT_PORTS[scheme]
+    return Pages(None, scheme, _parse_site(host), number, parse_glob(names, denying or path[-1:] in ("", "/")))
+
+
+def parse_browsing(text: str, denying: bool) -> Pages:
+    verb, _, url = text.partition(" ")
+    if "/" in verb or "." in verb:
+        return parse_pages(text, denying)
+    check_verb(verb)
+    pages = parse_pages(url.strip(), denying) if url else Pages()
+    return Pages(verb, pages.scheme, pages.host, pages.port, pages.glob)
+
+
+def check_verb(verb: str) -> None:
+    if verb not in LOOKING + ACTING:
+        raise ValueError(f"`{verb}` is not a browser action; {nearest(verb, LOOKING + ACTING)}")
+
+
+def _parse_site(text: str) -> str:
+    if text == ANY_HOST:
+        return text
+    name = text.removeprefix("*.")
+    if "*" in name or name.startswith("."):
+        raise ValueError("a host's wildcard is written like `*.example.com`, and a range like `10.0.0.0/8`")
+    host, address = addresses.parse_host(name)
+    if name != text and host == address:
+        raise ValueError("a range of addresses is written like `10.0.0.0/8`")
+    return host if name == text else f"*.{host}"

@@ -1,0 +1,69 @@
+"""Web addresses, read as browsers and httpx both read them. Where the two differ, the URL is refused."""
+
+import posixpath
+import re
+
+from msgspec import Struct
+
+from moh.policy.addresses import parse_host, parse_port, split_port
+
+MAX_URL = 65_536
+DEFAULT_PORTS = {"http": 80, "https": 443}
+
+_URL = re.compile(r"(?P<scheme>https?)://(?P<authority>[^/?#]*)(?P<path>[^?#]*).*", re.IGNORECASE | re.ASCII)
+
+
+class Url(Struct, frozen=True):
+    scheme: str
+    host: str
+    port: int
+    # The path's names as they are sent, and as a server that decodes first would read them.
+    readings: tuple[tuple[str, ...], ...]
+
+    @property
+    def origin(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{host}" + ("" if self.port == DEFAULT_PORTS[self.scheme] else f":{self.port}")
+
+
+def split_url(text: str) -> tuple[str, str, str | None, str]:
+    """The scheme, host, port and path as they are written. Raises ValueError."""
+    if len(text) > MAX_URL:
+        raise ValueError(f"a URL has at most {MAX_URL:,} characters")
+    if re.search(r"[\x00-\x1f\x7f]| \Z", text):
+        raise ValueError("the URL holds a control character or ends in a space")
+    if not (found := _URL.fullmatch(text)):
+        raise ValueError("only addresses that start with http:// or https:// are opened")
+    if "@" in found["authority"]:
+        raise ValueError("a name or password before `@` can disguise the host; leave it out")
+    if "\\" in found["authority"] + found["path"]:
+        raise ValueError("browsers read a backslash as `/` and other programs do not; write `/` or `%5C`")
+    host, port = split_port(found["authority"])
+    if ":" in host and ("%" in host or not found["authority"].startswith("[")):
+        raise ValueError("an IPv6 address goes in brackets, with no zone")
+    return found["scheme"].lower(), host, port or None, found["path"]
+
+
+def parse_url(text: str) -> Url:
+    """Raises ValueError."""
+    scheme, host, port, path = split_url(text)
+    names: list[str] = []
+    for written in path.split("/")[1:]:
+        name = decode(written)
+        if name not in (".", ".."):
+            names.append(name)
+        elif name != written:
+            raise ValueError("browsers read `%2e` as a dot in a path and other programs do not; write the dot")
+        elif name == "..":
+            del names[-1:]
+    decoded = posixpath.normpath("/" + "/".join(names).replace("\\", "/")).split("/")
+    readings = (tuple(filter(None, names)), tuple(filter(None, decoded)))
+    return Url(scheme, parse_host(host)[0], parse_port(port) if port else DEFAULT_PORTS[scheme], readings)
+
+
+def decode(text: str) -> str:
+    if "%" not in text:
+        return text
+    from urllib.parse import unquote
+
+    return unquote(text)
