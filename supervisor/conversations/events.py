@@ -1,9 +1,9 @@
 """The events of a conversation. One JSON line each, in the saved log and on `moh run`'s stdout."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 SCHEMA_VERSION = 1
 
@@ -51,7 +51,7 @@ def _now() -> datetime:
 
 
 class BaseEvent(Struct, frozen=True, kw_only=True, rename="camel", tag_field="type"):
-    ts: datetime = field(default_factory=_now)
+    ts: Annotated[datetime, Meta(tz=True)] = field(default_factory=_now)
 
 
 class SessionStart(BaseEvent, frozen=True, tag="session_start"):

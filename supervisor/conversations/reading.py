@@ -3,6 +3,7 @@
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import MAXYEAR, MINYEAR
 from functools import partial
 from typing import BinaryIO
 
@@ -44,8 +45,9 @@ def events_in(file: BinaryIO, path: str) -> Iterator[Event]:
     for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), b""), 1):
         if len(line) > LONGEST_LINE:
             raise _damaged(path, number, f"longer than {LONGEST_LINE >> 20} MiB")
+        line = line.removeprefix(BOM_UTF8)
         try:
-            event: Event = decode(line.removeprefix(BOM_UTF8))
+            event: Event = decode(line)
         except _BAD_JSON as error:
             _check_version(line, path)
             if not line.endswith(b"\n"):
@@ -54,8 +56,10 @@ def events_in(file: BinaryIO, path: str) -> Iterator[Event]:
             if line.isspace():
                 continue
             raise _damaged(path, number, error) from None
+        if not MINYEAR < event.ts.year < MAXYEAR:  # Python cannot move these to another time zone.
+            raise _damaged(path, number, "its time is out of range")
         if type(event) is SessionStart:
-            _check_version(line.removeprefix(BOM_UTF8), path)
+            _check_version(line, path)
             opened = True
         elif not opened:
             raise UnreadableLog(f"{path} is damaged: it does not begin with a session_start event.")

@@ -1,0 +1,76 @@
+"""`moh sessions`: list the saved conversations, or show what happened in one."""
+
+import os
+import shutil
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from textwrap import indent
+
+from msgspec import structs
+
+from moh.supervisor.conversations import store
+from moh.supervisor.conversations.describe import Describer
+from moh.supervisor.conversations.events import AssistantMessage, Event, SessionStart, UserMessage
+from moh.supervisor.conversations.reading import events_of
+from moh.supervisor.conversations.writing import json_line, valid_text
+from moh.supervisor.errors import UsageError
+from moh.supervisor.settings.folders import folders
+from moh.supervisor.settings.project import find_project
+from moh.supervisor.terminal import one_line, visible
+from moh.supervisor.usage.table import table
+
+
+def main(args: Namespace) -> int:
+    cwd = os.path.realpath(args.cwd or ".")
+    if not os.path.isdir(cwd):
+        raise UsageError(f"--cwd {args.cwd} is not a folder.")
+    state, project = folders().state, None if args.all else find_project(cwd)
+    if args.query is None:
+        _list(store.conversations(state, project), args)
+        return 0
+    events = events_of(store.find(state, project, args.query).path)
+    if args.json:
+        sys.stdout.buffer.writelines(map(json_line, events))
+    else:
+        sys.stdout.writelines(f"{line}\n" for line in transcript(events))
+    return 0
+
+
+def _local(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M}"
+
+
+def _list(summaries: list[store.Summary], args: Namespace) -> None:
+    if args.json:
+        sys.stdout.buffer.write(json_line([structs.replace(s, path=valid_text(s.path)) for s in summaries]))
+    elif not summaries:
+        print(
+            "No saved conversations." if args.all else "No saved conversations in this project. --all lists every one."
+        )
+    else:
+        rows = [["id", "updated", "project", "first message"]]
+        rows += [[s.id, _local(s.updated), s.project, s.title] for s in summaries]
+        if not args.all:
+            rows = [row[:2] + row[3:] for row in rows]
+        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+        for line in table(rows, text_columns=4):
+            print(line if len(line) <= width else f"{line[: width - 1]}…")
+
+
+def transcript(events: Iterable[Event]) -> Iterator[str]:
+    """Only moh's own lines begin at the margin, so a message cannot pose as a step."""
+    describer = Describer()
+    for event in events:
+        match event:
+            case SessionStart():
+                opening = "resumed" if event.resumed else f"{event.id} · {event.project}"
+                parts = (opening, _local(event.ts), event.model, event.level)
+                yield one_line(" · ".join(filter(None, parts)))
+            case UserMessage():
+                yield f"\n{indent(visible(event.text.rstrip()), '> ', lambda _: True)}\n"
+            case AssistantMessage() if event.text.strip():
+                yield indent(visible(event.text.strip()), "  ")
+            case _ if line := describer.describe(event):
+                yield line
