@@ -6,7 +6,7 @@ here because `ipaddress.is_global` differs between Python releases. Nothing is r
 
 import re
 from enum import Enum, auto
-from functools import cache, lru_cache
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 Address = IPv4Address | IPv6Address
@@ -36,7 +36,7 @@ _NUMBER = re.compile(r"0x(?P<hex>[0-9a-f]*)|0(?P<octal>[0-7]*)|(?P<decimal>[1-9]
 _NAT64_PREFIX = 0x0064_FF9B << 64
 
 
-@cache
+@lru_cache(maxsize=4096)
 def network(text: str) -> Network:
     """Raises ValueError. A range of mapped addresses becomes the IPv4 range, as its addresses do."""
     parsed = ip_network(text, strict=False)

@@ -95,7 +95,7 @@ def _translate(name: str) -> str:
     from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
     # Between two slashes nothing in the name reads as a comment, a negation or trailing space.
-    regex = GitIgnoreBasicPattern.pattern_to_regex(f"/{name}/end")[0]
+    regex: str | None = GitIgnoreBasicPattern.pattern_to_regex(f"/{name}/end")[0]
     assert regex is not None
     # The text between two stars may as well match as early as it can. Never trying again keeps `*a*a*a*b` quick.
     head, *rest = regex.split("[^/]*")

@@ -1,0 +1,60 @@
+"""The policy: rules, a level and a fence in; a verdict out.
+
+The same action and facts get the same verdict, whatever the order of the rules. Each verdict names
+its rule, source and reason, and each remedy it offers has been tried. Nothing is enforced here:
+the jail holds an action to what was decided.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from moh.policy.actions import Action, FileAccess, PathFact, Shell
+from moh.policy.fence import Fence
+from moh.policy.files import FileJudge, is_usable
+from moh.policy.network import NetworkJudge
+from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_rule
+from moh.policy.shell.judge import ShellJudge
+from moh.policy.verdicts import Decision, Level, Verdict
+
+
+class Policy:
+    def __init__(self, rules: Iterable[Rule], level: Level, fence: Fence) -> None:
+        self.rules, self.level, self.fence = tuple(rules), level, fence
+        self._files = FileJudge(self.rules, level, fence)
+
+    @cached_property
+    def _shell(self) -> ShellJudge:
+        return ShellJudge(self.rules, self.level, self.fence, self._files)
+
+    @cached_property
+    def _network(self) -> NetworkJudge:
+        return NetworkJudge(self.rules, self.level)
+
+    def paths(self, action: Action) -> set[str]:
+        """The paths that `judge` needs facts about: absolute, with links and `..` still in them."""
+        if isinstance(action, Shell):
+            return self._shell.paths(action)
+        return {action.path} if isinstance(action, FileAccess) and is_usable(action.path) else set()
+
+    def judge(self, action: Action, facts: Mapping[str, PathFact], *, own_server: bool = False) -> Verdict:
+        """With `own_server`, a loopback address leads to a server of this conversation and is not private."""
+        verdict = self._decide(action, facts, own_server)
+        if not verdict.remedies:
+            return verdict
+        try:
+            added = [parse_rule(text, Effect.ALLOW, "conversation", Origin.CONVERSATION) for text in verdict.remedies]
+            for rule in added:
+                check_rule(rule, self.fence)
+        except BadRule:
+            return replace(verdict, remedies=())
+        remedied = Policy((*self.rules, *added), self.level, self.fence)._decide(action, facts, own_server)
+        return verdict if remedied.decision is Decision.ALLOW else replace(verdict, remedies=())
+
+    def _decide(self, action: Action, facts: Mapping[str, PathFact], own_server: bool) -> Verdict:
+        if isinstance(action, Shell):
+            return self._shell.judge(action, facts)
+        if isinstance(action, FileAccess):
+            return self._files.judge(action, facts)
+        return self._network.judge(action, own_server)

@@ -1,0 +1,1 @@
+"""What a piece of shell text would run and open, and the verdict on it."""

@@ -1,0 +1,181 @@
+"""The verdict on shell text: each part is judged, and the strictest answer stands.
+
+Under rules that name commands, an allow means that bash starts only those commands and writes only
+files that a rule allows. What an allowed program then does is its own affair, within the jail.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from moh.policy.actions import FileAccess, PathFact, Shell
+from moh.policy.commands import CommandRules, narrower, words_of
+from moh.policy.fence import Fence, Zone
+from moh.policy.files import FileJudge
+from moh.policy.patterns import Words
+from moh.policy.precedence import by_rule, quote, strictness, winner
+from moh.policy.rules import Effect, Origin, Rule, spell_command
+from moh.policy.shell import programs
+from moh.policy.shell.script import MAX_BYTES, MAX_DEPTH, UNKNOWN, Command, Doubt, Part, Redirect, TooComplex
+from moh.policy.verdicts import Decision, Level, Verdict
+
+_MAX_REMEDIES = 12
+
+
+@lru_cache(maxsize=8)
+def _analyse(text: str, cwd: str, home: str, tmp: str) -> tuple[Part, ...] | str:
+    """The parts of the text, or the limit that it is past."""
+    if "\0" in text:
+        return "it holds a NUL character, which no shell can be given"
+    if len(text) > MAX_BYTES or len(text.encode(errors="replace")) > MAX_BYTES:
+        return f"it is longer than {MAX_BYTES:,} bytes; write a script to a file and run that"
+    from moh.policy.shell.reader import read_script
+
+    try:
+        return read_script(text, cwd, home, tmp)
+    except TooComplex as limit:
+        return f"{limit}; split it, or write a script to a file and run that"
+
+
+class ShellJudge:
+    def __init__(self, rules: Sequence[Rule], level: Level, fence: Fence, files: FileJudge) -> None:
+        self._level, self._fence, self._files = level, fence, files
+        self._commands = CommandRules(rules)
+        self._bare = winner(self._commands.bare, narrower)
+        effect = self._bare and self._bare.effect
+        # Whether a command passes without being named, so that nothing depends on understanding it.
+        self._open = effect is Effect.ALLOW or (effect is not Effect.DENY and level is not Level.NORMAL)
+
+    def paths(self, action: Shell) -> set[str]:
+        parts = self._parts(action)
+        paths: set[str] = set()
+        for part in () if isinstance(parts, str) else parts:
+            if isinstance(part, Redirect):
+                paths.update(part.paths)
+            elif isinstance(part, Command) and not self._open:
+                paths.update(part.moves_to)
+        return paths
+
+    def judge(self, action: Shell, facts: Mapping[str, PathFact]) -> Verdict:
+        parts = self._parts(action)
+        if isinstance(parts, str):
+            return Verdict(Decision.DENY, None, "limit", f"the command is refused: {parts}")
+        judged = [(part, verdict) for part in parts for verdict in self._part(part, action.text, facts)]
+        if not any(isinstance(part, Command) for part, _ in judged):
+            # With no command to speak for it, a rule on all shell text still has its say.
+            plain = Verdict(Decision.ALLOW, None, "default", f"{quote(action.text)} starts no program")
+            whole = self._unnamed(quote(action.text), plain)
+            judged.insert(0, (Doubt((0, len(action.text)), "all of it"), whole))
+        strictest = max((verdict for _, verdict in judged), key=strictness)
+        if strictest.decision is Decision.DENY:
+            spans = (part.span for part, verdict in judged if verdict.decision is Decision.DENY)
+            return replace(strictest, spans=tuple(dict.fromkeys(spans)))
+        grants = tuple(dict.fromkeys(grant for _, verdict in judged for grant in verdict.grants))
+        asked = [(part, verdict) for part, verdict in judged if verdict.decision is Decision.ASK]
+        if not asked:
+            return replace(strictest, grants=grants) if grants else strictest
+        # The person must hear of a write past the fence, whatever else is asked.
+        strictest = max((verdict for _, verdict in asked), key=lambda verdict: bool(verdict.grants))
+        remedies = tuple(dict.fromkeys(remedy for _, verdict in asked for remedy in verdict.remedies))
+        return replace(
+            strictest,
+            remedies=remedies if len(remedies) <= _MAX_REMEDIES else (),
+            spans=tuple(dict.fromkeys(part.span for part, _ in asked)),
+            grants=grants,
+        )
+
+    def _parts(self, action: Shell) -> tuple[Part, ...] | str:
+        text = action.text
+        # With no deny to look for and no redirect, only the limits are left, and this text is too short to pass
+        # them. Many runs never load the parser.
+        if self._open and not self._commands.programs and len(text) <= MAX_DEPTH and not re.search("[<>\0]", text):
+            return ()
+        home = self._fence.home if self._level is Level.YOLO else self._fence.private_home
+        return _analyse(text, action.cwd, home, self._fence.private_tmp)
+
+    def _part(self, part: Part, text: str, facts: Mapping[str, PathFact]) -> Iterator[Verdict]:
+        source = text[part.span[0] : min(part.span[1], part.span[0] + 1000)]
+        if isinstance(part, Command):
+            if verdict := self._command(part, source, facts):
+                yield verdict
+        elif isinstance(part, Redirect):
+            for path in part.paths[:1] if self._open else part.paths:
+                verdict = self._files.judge(FileAccess(part.tool, path), facts, redirect=True, covered=self._open)
+                if verdict.decision is not Decision.ALLOW or verdict.grants:
+                    yield replace(verdict, reason=f"{quote(source)}: {verdict.reason}")
+        elif not self._open:
+            yield self._not_understood(source, part.why)
+
+    def _command(self, command: Command, source: str, facts: Mapping[str, PathFact]) -> Verdict | None:
+        words, subject = command.words, quote(source)
+        denies = self._commands.denies(words)
+        if command.wrapped:
+            deny = winner(denies, narrower)
+            return by_rule(deny, f"{quote(' '.join(words).replace(UNKNOWN, '…'))} in {subject}") if deny else None
+        allows = [allow for allow in self._commands.allows(words) if _passes(allow, command)]
+        rule = winner([*denies, *allows, *self._commands.bare], narrower)
+        if rule and rule.effect is Effect.DENY:
+            # A `cd` within the project is part of the command that follows, which a narrower allow may cover.
+            return None if not denies and self._stays_inside(command, facts) else by_rule(rule, subject)
+        if rule and rule.effect is Effect.ALLOW:
+            unsure = not self._open and self._may_turn_out_denied(words, allows)
+            return self._not_understood(source, "whether a deny covers this") if unsure else by_rule(rule, subject)
+        if not self._open and self._stays_inside(command, facts):
+            return None
+        verdict = self._unnamed(subject, Verdict(Decision.ASK, None, "default", _why_not(command, subject)))
+        if verdict.decision is Decision.ASK:
+            from moh.policy.shell.suggest import suggest
+
+            if chosen := suggest(command, source):
+                return replace(verdict, remedies=(spell_command(chosen),))
+        return verdict
+
+    def _unnamed(self, subject: str, default: Verdict) -> Verdict:
+        """The verdict on something that no rule names."""
+        if self._bare and (self._bare.effect is not Effect.ASK or not self._open):
+            return by_rule(self._bare, subject)
+        if self._open:
+            return Verdict(Decision.ALLOW, None, "level", f"the {self._level} level allows {subject}")
+        return default
+
+    def _not_understood(self, source: str, why: str) -> Verdict:
+        reason = f"{quote(source)}: moh cannot be sure of {why}"
+        verdict = self._unnamed("it", Verdict(Decision.ASK, None, "default", "only plain `bash` allows it"))
+        return replace(verdict, reason=f"{reason}, and {verdict.reason}")
+
+    def _stays_inside(self, command: Command, facts: Mapping[str, PathFact]) -> bool:
+        inside = (self._fence.zone(facts[path].resolved) is Zone.PROJECT for path in command.moves_to)
+        return bool(command.moves_to) and not command.variables and all(inside)
+
+    def _may_turn_out_denied(self, words: tuple[str, ...], allows: list[Rule]) -> bool:
+        known = next((words[:at] for at, word in enumerate(words) if UNKNOWN in word), None)
+        rule = known and winner(self._commands.denies_begun(known) + allows, narrower)
+        return bool(rule and rule.effect is Effect.DENY)
+
+
+def _passes(allow: Rule, command: Command) -> bool:
+    """Whether an allow of the command's first words really covers it."""
+    assert isinstance(allow.pattern, Words)
+    words = words_of(allow)
+    if words[0] != command.words[0] or not set(command.variables) <= set(allow.pattern.variables):
+        return False
+    if len(words) == len(command.words):
+        return True
+    if allow.origin is Origin.CONVERSATION:
+        from moh.policy.shell.suggest import is_destructive
+
+        # A yes to `rm old.log` is not a yes to `rm old.log -r src`.
+        if is_destructive(words):
+            return False
+    return not programs.alters_shell(command.words)
+
+
+def _why_not(command: Command, subject: str) -> str:
+    if command.variables:
+        name = command.variables[0].lstrip(UNKNOWN).partition("=")[0].replace(UNKNOWN, "…")
+        return f"no rule allows {subject} with {quote(name)} set"
+    if programs.alters_shell(command.words):
+        return f"{subject} can change what later commands do, so a rule must spell out all of it"
+    return f"no rule allows {subject}"

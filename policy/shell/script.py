@@ -1,0 +1,42 @@
+"""What the analysis finds in shell text."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+MAX_BYTES = 128_000  # Just under what Linux lets `bash -c` take.
+MAX_DEPTH = 64
+MAX_PARSE_SECONDS = 0.5
+
+# Stands in a word for what only the running shell knows. Shell text cannot hold a NUL.
+UNKNOWN = "\0"
+
+Span = tuple[int, int]
+
+
+class TooComplex(Exception):
+    """The text is past a limit. The message names it."""
+
+
+class Command(Struct, frozen=True):
+    span: Span
+    words: tuple[str, ...]
+    variables: tuple[str, ...] = ()  # The `NAME=value` words in front, but for the harmless ones.
+    wrapped: bool = False  # Another command starts it. Only denies look at it.
+    moves_to: tuple[str, ...] = ()  # For `cd`, where it may lead.
+
+
+class Redirect(Struct, frozen=True):
+    span: Span
+    tool: Literal["read", "write"]
+    paths: tuple[str, ...]  # Absolute. The likely one, then those it would be if a `cd` failed.
+
+
+class Doubt(Struct, frozen=True):
+    """A part that may run or write something that the analysis cannot name."""
+
+    span: Span
+    why: str
+
+
+Part = Command | Redirect | Doubt

@@ -1,0 +1,115 @@
+"""The words of the rule to offer for a command: narrow enough to say yes to, and wide enough to help.
+
+No word that could be a secret is ever offered. A program that destroys, runs code or sends data
+is offered only with its arguments.
+"""
+
+import re
+
+from moh.policy.commands import program_of
+from moh.policy.shell import programs
+from moh.policy.shell.programs import Words
+from moh.policy.shell.script import Command
+
+_MAX_WORDS = 12
+
+
+def _one_of(names: str) -> re.Pattern[str]:
+    return re.compile("|".join(names.split()))
+
+
+# Programs whose every use is much alike.
+_BY_NAME = _one_of(
+    """\\[ basename cat cmp column comm cut date df diff dirname du echo eslint false file grep head id jest jq ls
+    mkdir mypy nl od prettier printf ps pwd pyright pytest readlink realpath rg seq sha256sum sleep sort stat tail
+    test touch tr tree true tsc uname uniq vitest wc which whoami"""
+)
+_INTERPRETERS = _one_of(
+    """python[0-9.]* pypy[0-9.]* ipython node nodejs deno bun tsx ts-node ruby irb perl php lua luajit Rscript julia
+    java tclsh [gm]?awk pwsh psql mysql sqlite3"""
+)
+_DESTRUCTIVE = _one_of(
+    """rm rmdir unlink shred mv cp dd ln install tee truncate chmod chown chgrp kill pkill killall mkfs.* find sed
+    tar unzip patch rsync scp ssh curl wget nc su"""
+)
+# Matched against a command's first words, joined by spaces.
+_DESTRUCTIVE_SUBCOMMANDS = re.compile(
+    r"git (?:push|reset|clean|checkout|restore|rm|branch|tag|config|rebase|remote|worktree|submodule|reflog|bisect"
+    r"|filter-branch|update-ref|gc|prune)|(?:docker|podman)(?: compose)? (?:run|exec)|kubectl exec|gh api"
+    r"|\S+(?: \S+)* (?:delete|destroy|drop|clear|prune|purge|rm|rmi|remove|uninstall|publish|apply|deploy|kill)"
+)
+# First words that say little without the next one.
+_NEEDS_ANOTHER = re.compile(
+    r"(?:npm|pnpm|yarn|bun) (?:run|run-script|exec|dlx|x)|(?:uv|go) (?:pip|tool|mod)|git stash"
+    r"|(?:docker|podman) (?:compose|container|image|volume|network|system)|(?:gh|aws|az|gcloud) \S+"
+)
+_RUNS_NEXT_WORDS = re.compile(r"(?:uv|poetry|pipenv|pdm|hatch|conda) run|bundle exec|npx|uvx|bunx|python[0-9.]* -m")
+_NEVER_BARE = _one_of(
+    "git npm pnpm yarn npx uvx bunx uv pip3? cargo go docker podman kubectl gh aws az gcloud helm terraform"
+)
+_SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
+_SPEAKS_OF_A_SECRET = re.compile(
+    r"""(?:-.*|.*(?=[=:])|.*_(?=\w*\Z))?(?:token|secret|pass(?:w(?:or)?d|phrase)?|key|auth\w*|credentials?|bearer)(?:[=:].*)?
+    | .*(?:token|secret|passw(?:or)?d|key)[=:].* | -[up].+ | -u | --user | login""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_SHOWABLE = re.compile(r"(?:https?://)?[\w./~+,:%-]{1,100}|--[\w-]+=[\w./-]{1,20}|\[")
+_RANDOM = re.compile(r"(?=[a-z]*[0-9])[a-z0-9]{16}|[a-z0-9]{24}|(?<![a-z])(?:sk|gh[opsu]|xox[abp]|glpat)[-_]", re.I)
+_SHOWABLE_VARIABLE = re.compile(r"(?:PYTHONPATH|NODE_PATH|[A-Z]+_ENV)=[\w./:-]{1,40}")
+
+
+def suggest(command: Command, source: str) -> Words | None:
+    """`source` is the command as it is written."""
+    words = command.words
+    count = len(words) if programs.alters_shell(words) else _count(words)
+    if not count or count > _MAX_WORDS or not all(map(_SHOWABLE_VARIABLE.fullmatch, command.variables)):
+        return None
+    chosen = words[:count]
+    if not all(_SHOWABLE.fullmatch(word) and not _RANDOM.search(word) for word in chosen):
+        return None
+    if any(_SPEAKS_OF_A_SECRET.fullmatch(word) for word in chosen[1:]):
+        return None
+    # A here-document may have supplied a word.
+    first_line = source.partition("\n")[0]
+    return command.variables + chosen if "<<" not in source or all(word in first_line for word in chosen) else None
+
+
+def is_destructive(words: Words) -> bool:
+    """Whether more arguments after these could do harm of another order."""
+    program = program_of(words[0])
+    return bool(
+        _DESTRUCTIVE.fullmatch(program)
+        or any(_DESTRUCTIVE_SUBCOMMANDS.fullmatch(" ".join((program, *words[1:end]))) for end in (2, 3))
+        or any(is_destructive(inner) for inner in programs.wrapped(words))
+    )
+
+
+def _count(words: Words) -> int:
+    """How many of the first words make the rule. None do, if no rule of them would be narrow."""
+    program = program_of(words[0])
+    if (start := _start_of_inner(words)) is not None:
+        count = _count(words[start:]) if words[start:] and start < _MAX_WORDS and words[start][:1] != "-" else 0
+        return count and start + count
+    if _BY_NAME.fullmatch(program):
+        return 1
+    has_operand = any(not word.startswith("-") for word in words[1:])
+    if is_destructive(words) or program in ("cd", "command"):
+        return len(words) if has_operand else 0
+    if _INTERPRETERS.fullmatch(program) or program in programs.SHELLS or program in programs.WRAPPERS:
+        inline = any(re.fullmatch(r"-[a-zA-Z]*[ceEpr]?|--eval", word) and word != "-V" for word in words[1:2])
+        return len(words) if (has_operand and not inline) or words[1:] in (("--version",), ("-V",)) else 0
+    count = 2
+    if _NEEDS_ANOTHER.fullmatch(" ".join((program, *words[1:2]))):
+        count = 3
+    if len(words) < count:
+        return 0 if _NEVER_BARE.fullmatch(program) and words != ("git", "stash") else len(words)
+    return count if all(map(_SUBCOMMAND.fullmatch, words[1:count])) else len(words)
+
+
+def _start_of_inner(words: Words) -> int | None:
+    """Where the command that this one runs begins, if it takes up the rest of the words."""
+    for start in (1, 2):
+        if _RUNS_NEXT_WORDS.fullmatch(" ".join((program_of(words[0]), *words[1:start]))):
+            return start
+    inner = next(programs.wrapped(words), None)
+    return len(words) - len(inner) if inner and len(inner) < len(words) and words[-len(inner) :] == inner else None
