@@ -1,6 +1,5 @@
 """`moh sessions`: list the saved conversations, or show what happened in one."""
 
-import os
 import shutil
 import sys
 from argparse import Namespace
@@ -15,7 +14,6 @@ from moh.supervisor.conversations.describe import Describer
 from moh.supervisor.conversations.events import AssistantMessage, Event, SessionStart, UserMessage
 from moh.supervisor.conversations.reading import events_of
 from moh.supervisor.conversations.writing import json_line, valid_text
-from moh.supervisor.errors import UsageError
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.project import find_project
 from moh.supervisor.terminal import one_line, visible
@@ -23,10 +21,7 @@ from moh.supervisor.usage.table import table
 
 
 def main(args: Namespace) -> int:
-    cwd = os.path.realpath(args.cwd or ".")
-    if not os.path.isdir(cwd):
-        raise UsageError(f"--cwd {args.cwd} is not a folder.")
-    state, project = folders().state, None if args.all else find_project(cwd)
+    state, project = folders().state, None if args.all else find_project(args.cwd or ".")
     if args.query is None:
         _list(store.conversations(state, project), args)
         return 0

@@ -58,7 +58,7 @@ def record(conversation: str, event: Counted) -> Record:
                 endpoint=event.endpoint,
                 model=_FOLDERS.sub("", event.model),
                 purpose=event.purpose,
-                cost_usd=cost(event),
+                cost_usd=None if (amount := cost(event)) is None else amount.normalize(),
                 duration_ms=event.duration_ms,
                 **structs.asdict(event.usage),
             )

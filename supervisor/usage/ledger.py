@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import cast
 
 from msgspec import structs
 
@@ -53,8 +54,8 @@ def _runs(path: str, kinds: tuple[type[Counted], ...]) -> list[tuple[Run, list[C
     for event in events_of(path):
         if type(event) is SessionStart:
             runs.append(((event.id, event.ts), []))
-        elif isinstance(event, kinds):
-            runs[-1][1].append(_without_content(event) if type(event) is ToolResult else event)
+        elif type(event) in kinds:  # Several times faster than isinstance, over a million events.
+            runs[-1][1].append(_without_content(event) if type(event) is ToolResult else cast(Counted, event))
     return runs
 
 

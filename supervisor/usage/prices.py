@@ -1,5 +1,6 @@
 """What a model call cost in US dollars, by the price list that ships with genai-prices. Nothing is fetched."""
 
+from bisect import bisect_left
 from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING
@@ -7,9 +8,11 @@ from typing import TYPE_CHECKING
 from moh.supervisor.conversations.events import ModelCall
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, TieredPrices
+    from genai_prices.types import ModelInfo, ModelPrice
 
-_FREE = Decimal(0)
+# The sizes of input past which another tier applies, to all of a call's tokens, and the rates in each tier.
+_Tariff = tuple[list[int], list[tuple[Decimal, ...]]]
+_tariffs: dict[int, _Tariff] = {}  # By the identity of the library's prices, which last but cannot be hashed.
 
 
 @cache
@@ -22,17 +25,23 @@ def _listing(vendor: str, model: str) -> "ModelInfo | None":
         return None
 
 
-def _rate(price: "Decimal | TieredPrices | None", input_tokens: int, otherwise: Decimal = _FREE) -> Decimal:
-    """The size of a call's input picks the tier for all its tokens."""
-    if price is None:
-        return otherwise
-    if isinstance(price, Decimal):
-        return price
-    rate = price.base
-    for tier in price.tiers:
-        if input_tokens > tier.start:
-            rate = tier.price
-    return rate
+def _tariff(prices: "ModelPrice") -> _Tariff:
+    from genai_prices.types import TieredPrices, calc_unit_price
+
+    listed = vars(prices)
+    tiered = [price for price in listed.values() if isinstance(price, TieredPrices)]
+    starts = sorted({tier.start for price in tiered for tier in price.tiers})
+    fresh = listed.get("input_mtok")
+    # Cached tokens with no price of their own cost what other input does.
+    cached = [fresh if (price := listed.get(key)) is None else price for key in ("cache_read_mtok", "cache_write_mtok")]
+    per_token = [fresh, *cached, listed.get("output_mtok")]
+    return starts, [
+        (
+            *(calc_unit_price(price, 1, size, per=1_000_000) for price in per_token),
+            calc_unit_price(listed.get("requests_kcount"), 1, size, per=1_000),
+        )
+        for size in (0, *(start + 1 for start in starts))
+    ]
 
 
 def cost(call: ModelCall) -> Decimal | None:
@@ -43,17 +52,18 @@ def cost(call: ModelCall) -> Decimal | None:
     listing = _listing(call.vendor, call.model) if call.vendor else None
     if listing is None:
         return None
-    price = vars(listing.get_prices(call.ts)).get
-    usage, size = call.usage, call.usage.input_tokens
-    fresh_rate = _rate(price("input_mtok"), size)
-    millionths = (
-        max(size - usage.cache_read_tokens - usage.cache_write_tokens, 0) * fresh_rate
-        + usage.cache_read_tokens * _rate(price("cache_read_mtok"), size, fresh_rate)
-        + usage.cache_write_tokens * _rate(price("cache_write_mtok"), size, fresh_rate)
-        + usage.output_tokens * _rate(price("output_mtok"), size)
-        + 1000 * _rate(price("requests_kcount"), size)
+    prices, usage = listing.get_prices(call.ts), call.usage
+    if id(prices) not in _tariffs:
+        _tariffs[id(prices)] = _tariff(prices)
+    starts, rates = _tariffs[id(prices)]
+    fresh, read, written, output, request = rates[bisect_left(starts, usage.input_tokens)]
+    return (
+        fresh * max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0)
+        + read * usage.cache_read_tokens
+        + written * usage.cache_write_tokens
+        + output * usage.output_tokens
+        + request
     )
-    return millionths / 1_000_000
 
 
 def dollars(amount: Decimal) -> str:
