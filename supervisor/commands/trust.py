@@ -1,0 +1,80 @@
+"""`moh trust`: show what the project's moh.json asks for, and record consent to exactly that text."""
+
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from moh.policy.fence import Fence
+from moh.policy.rules import Effect, Origin, reaches_past_fence
+from moh.supervisor.errors import Failure, UsageError
+from moh.supervisor.settings.document import Document
+from moh.supervisor.settings.folders import folders
+from moh.supervisor.settings.memory import Memory, Store
+from moh.supervisor.settings.project import bare_fence, find_project, working_folder
+from moh.supervisor.settings.trust import consent, past_fence, read_project_file, user_only
+from moh.supervisor.terminal import one_line
+
+
+def main(args: Namespace) -> int:
+    fence = bare_fence(find_project(working_folder(args.cwd)))
+    store = Store(folders().state)
+    document = read_project_file(fence.project, fence)
+    before = store.recall(fence.project)
+    after = consent(document, before)
+    sections = {title: lines for title, lines in _sections(document, fence, before, after) if lines}
+    if not sections and not document.source.text and before.root <= after.root:
+        print(f"There is nothing to trust: {one_line(fence.project)} has no moh.json, or an empty one.")
+        return 0
+
+    print(one_line(document.source.path))
+    for title, lines in sections.items():
+        print(f"\n{title}", *(f"  {one_line(line)}" for line in lines), sep="\n")
+    print()
+    if after == before:
+        print("Already trusted.")
+        return 0
+    if not args.yes:
+        _ask()
+    with store.locked():
+        # Another moh may have started here while the question was open.
+        ran = store.recall(fence.project).ran
+        store.keep(replace(after, ran=ran))
+    print("Trusted, until the file changes.")
+    return 0
+
+
+def _sections(document: Document, fence: Fence, before: Memory, after: Memory) -> Iterator[tuple[str, list[str]]]:
+    inside, outside = [], []
+    for rule in document.rules(Origin.PROJECT):
+        new = rule.effect is Effect.ALLOW and before.allows is not None and rule.text not in before.allows
+        past = rule.effect is Effect.ALLOW and reaches_past_fence(rule, fence)
+        (outside if past else inside).append(f"{rule.effect:<5}  {rule.text}" + ("  (new)" if new else ""))
+    outside += [f"{name}: {detail}" for name, detail in past_fence(document)]
+    outside += [f"extension {each.name}: runs {shlex.join(each.command)}" for each in document.extensions]
+    yield "Rules inside the fence:", inside
+    yield "Past the fence:", outside
+    yield (
+        "Extension scripts that are new or changed:",
+        [each[0] for each in after.scripts if each not in before.scripts],
+    )
+    dropped = [f"deny   {text}" for text in before.denies if text not in after.denies]
+    dropped += [f"ask    {text}" for text in before.asks if text not in after.asks]
+    dropped += [f"extension {each.name}" for each in before.extensions if each not in after.extensions]
+    if before.root and not after.root:
+        dropped.append("this folder as a project's root")
+    yield "Remembered from before, and dropped if you consent:", dropped
+    yield "Notes:", [*user_only(document), *document.notices]
+
+
+def _ask() -> None:
+    if not sys.stdin.isatty():
+        raise UsageError("there is no terminal to ask on. To consent to the above, run: moh trust --yes")
+    import termios
+
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question does not answer it.
+    print("Trust this? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Failure("not trusted. Nothing was changed.")

@@ -1,0 +1,149 @@
+"""One configuration file, validated and turned into values. Whether they count is decided elsewhere."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from moh.policy.fence import Fence, within
+from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_rule, spell_command
+from moh.policy.verdicts import Level
+from moh.supervisor.settings.source import Place, Source
+from moh.supervisor.settings.values import Endpoint, Extension, Sandbox
+from moh.worker.protocol import Guarantee
+
+_LIMIT_NAMES = {"memoryMb": "memory_mb", "processes": "processes", "scratchMb": "scratch_mb", "outputMb": "output_mb"}
+
+
+class Entry(Struct, frozen=True):
+    """A rule as a file gives it, spelled in the one grammar."""
+
+    effect: Effect
+    text: str
+    place: Place
+
+
+class Document(Struct, frozen=True):
+    source: Source
+    entries: tuple[Entry, ...] = ()
+    level: Level | None = None
+    provider: str | None = None
+    endpoints: tuple[Endpoint, ...] = ()
+    fallbacks: tuple[str, ...] | None = None
+    extensions: tuple[Extension, ...] = ()
+    sandbox: Sandbox = Sandbox()
+    limits: tuple[tuple[str, int], ...] = ()  # Those it sets, by their names in Limits.
+    chromium: str | None = None
+    forbidden_levels: frozenset[Level] = frozenset()
+    forbidden_waivers: frozenset[Guarantee] = frozenset()
+    notices: tuple[str, ...] = ()  # For when its `sandbox` counts.
+
+    def rules(self, origin: Origin, fence: Fence | None = None) -> list[Rule]:
+        """With a fence, also refuses the rules that cannot hold in it."""
+        rules = []
+        for entry in self.entries:
+            try:
+                rules.append(parse_rule(entry.text, entry.effect, self.source.path, origin))
+                if fence:
+                    check_rule(rules[-1], fence)
+            except BadRule as bad:
+                raise self.source.error(entry.place, str(bad)) from None
+        return rules
+
+    def texts(self, effect: Effect) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(entry.text for entry in self.entries if entry.effect is effect))
+
+
+def parse_document(source: Source, system: bool = False) -> Document:
+    from moh.supervisor.settings.schema import validate  # Late: with no file, pydantic is not needed.
+
+    content = validate(source, system)
+    folder = os.path.dirname(source.path)
+    for key in ("endpoints", "extensions"):
+        names = set()
+        for index, item in enumerate(content.get(key, ())):
+            if item["name"] in names:
+                raise source.error((key, index, "name"), f'"{item["name"]}" is taken by an earlier one. Rename one.')
+            names.add(item["name"])
+    sandbox = content.get("sandbox", {})
+    notices: list[str] = []
+    waivers = content.get("forbidWaivers") or ()
+    chromium = content.get("browser", {}).get("chromium")
+    return Document(
+        source,
+        entries=tuple(_entries(content.get("permissions", {}))),
+        level=Level(content["level"]) if "level" in content else None,
+        provider=content.get("provider"),
+        endpoints=tuple(_endpoint(source, *numbered) for numbered in enumerate(content.get("endpoints", ()))),
+        fallbacks=tuple(content["fallbacks"]) if "fallbacks" in content else None,
+        extensions=tuple(
+            Extension(item["name"], tuple(item["command"]), folder) for item in content.get("extensions", ())
+        ),
+        sandbox=Sandbox(
+            read=tuple(_let_in(source, "read", sandbox, notices)),
+            sockets=tuple(_let_in(source, "sockets", sandbox, notices)),
+            env=tuple(sandbox.get("env", ())),
+            waive=frozenset(map(Guarantee, sandbox.get("waive", ()))),
+        ),
+        limits=tuple((_LIMIT_NAMES[name], amount) for name, amount in sandbox.get("limits", {}).items()),
+        chromium=_absolute(source, chromium) if chromium and "/" in chromium else chromium,
+        forbidden_levels=frozenset(map(Level, content.get("forbidLevels", ()))),
+        forbidden_waivers=frozenset(Guarantee if waivers is True else map(Guarantee, waivers)),
+        notices=tuple(notices),
+    )
+
+
+def _entries(permissions: dict[str, Any]) -> Iterator[Entry]:
+    overrides = permissions.get("overrides", {})
+    for effect, rules, commands, paths in (
+        (Effect.ALLOW, "allow", "bashAllow", "pathAllow"),
+        (Effect.DENY, "deny", "bashDeny", "pathDeny"),
+    ):
+        for index, text in enumerate(permissions.get(rules, ())):
+            yield Entry(effect, text, ("permissions", rules, index))
+        for index, words in enumerate(overrides.get(commands, ())):
+            yield Entry(effect, spell_command(words), ("permissions", "overrides", commands, index))
+        for index, glob in enumerate(overrides.get(paths, ())):
+            for tool in ("read", "write"):
+                yield Entry(effect, f"{tool}:{glob}", ("permissions", "overrides", paths, index))
+    for tool, answer in overrides.get("tools", {}).items():
+        yield Entry(Effect(answer), tool, ("permissions", "overrides", "tools", tool))
+
+
+def _endpoint(source: Source, index: int, item: dict[str, str]) -> Endpoint:
+    kind: Any = item["type"]
+    url, place = item.get("baseUrl"), ("endpoints", index, "baseUrl")
+    if url is None:
+        if kind in ("openai-compat", "replay"):
+            raise source.error(place, f"an endpoint of type {kind} needs this key. Add it.")
+    elif kind == "replay":
+        url = _absolute(source, url)
+    elif not url.lower().startswith(("http://", "https://")) or len(url.split()) > 1:
+        raise source.error(place, "this should be an address that starts with https:// or http://.")
+    return Endpoint(item["name"], kind, url, item.get("apiKeyEnv"), item.get("defaultModel"))
+
+
+def _let_in(source: Source, key: str, sandbox: dict[str, Any], notices: list[str]) -> Iterator[str]:
+    from string import Template
+
+    folder = os.path.dirname(source.path)
+    for index, written in enumerate(sandbox.get(key, ())):
+        place = ("sandbox", key, index)
+        try:
+            # An empty variable counts as unset: "$TOOLS/" must not become "/".
+            path = _absolute(source, Template(written).substitute({k: v for k, v in os.environ.items() if v}))
+        except KeyError as unset:
+            notices.append(f"{source.locate(place)}: ${unset.args[0]} is not set, so this path is left out.")
+            continue
+        except ValueError:
+            raise source.error(place, "a $ starts a variable's name. For a plain one, write $$.") from None
+        if source.path.endswith("/moh.json") and within(path, folder) and not within(os.path.realpath(path), folder):
+            # Commands can make links in the project, and so could choose what is let in.
+            notices.append(f"{source.locate(place)}: a link out of the project is left out. Name its target.")
+            continue
+        yield path
+
+
+def _absolute(source: Source, path: str) -> str:
+    return os.path.normpath(os.path.join(os.path.dirname(source.path), os.path.expanduser(path)))

@@ -1,0 +1,159 @@
+"""Merging the system policy, the user's config.json, the project's moh.json and the flags into Settings."""
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+
+from msgspec.structs import astuple
+
+from moh.policy.fence import Fence, within
+from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_rule
+from moh.policy.verdicts import Level
+from moh.supervisor.errors import UsageError
+from moh.supervisor.settings.anchors import as_seen_from_below, depends_on_root, literal
+from moh.supervisor.settings.document import Document, parse_document
+from moh.supervisor.settings.folders import folders
+from moh.supervisor.settings.memory import Store
+from moh.supervisor.settings.project import bare_fence, find_project, why_unfenceable, working_folder
+from moh.supervisor.settings.source import Source, read_source
+from moh.supervisor.settings.system import SYSTEM_POLICY, read_policy
+from moh.supervisor.settings.trust import standing
+from moh.supervisor.settings.values import Folders, Sandbox, Settings
+from moh.worker.protocol import Limits
+
+_RUN_NOTHING = ("check", "rules", "sessions", "usage", "doctor")
+
+
+class _Flags(Namespace):
+    """Every flag that bears on the settings, with its value for a command that lacks it."""
+
+    command: str | None = None
+    cwd: str | None = None
+    allow: list[str] | None = None
+    deny: list[str] | None = None
+    env: list[str] | None = None
+    provider: str | None = None
+    auto_accept: bool = False
+    yolo: bool = False
+    ignore_project_allows: bool = False
+
+
+def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
+    flags = _Flags(**vars(args))
+    own = folders()
+    cwd = working_folder(flags.cwd)
+    fence = bare_fence(find_project(cwd))
+    policy = read_policy(system_policy)
+    user = _read_user_file(own)
+
+    level, forbidden_levels = _levels(flags, user, policy, why_unfenceable(fence, own), fence.project)
+    if refused := user.sandbox.waive & policy.forbidden_waivers:
+        problem = f"{system_policy} forbids waiving {', '.join(sorted(refused))}. Remove that from the list."
+        raise user.source.error(("sandbox", "waive"), problem)
+    rules = [*policy.rules(Origin.SYSTEM, fence), *user.rules(Origin.USER, fence), *_flag_rules(flags, fence)]
+    passed = _passed_variables(flags)
+
+    # Last of what can fail, so that a start that is refused is not remembered as a run.
+    project = standing(
+        fence, Store(own.state), will_run=flags.command not in _RUN_NOTHING, denies_only=flags.ignore_project_allows
+    )
+    rules += [*_at_earlier_roots(rules, project.earlier_roots), *project.rules, *_own_files(fence, own, user)]
+    files = [project.trusted, user] if project.trusted else [user]  # The first that sets a thing decides it.
+    return Settings(
+        project=fence.project,
+        cwd=cwd,
+        folders=own,
+        rules=tuple(rules),
+        level=level,
+        forbidden_levels=forbidden_levels,
+        provider=flags.provider or next((file.provider for file in files if file.provider), None),
+        endpoints=tuple({each.name: each for file in reversed(files) for each in file.endpoints}.values()),
+        fallbacks=next((file.fallbacks for file in files if file.fallbacks is not None), ()),
+        extensions=user.extensions + project.extensions,
+        sandbox=Sandbox(
+            read=tuple(path for file in files for path in file.sandbox.read),
+            env=tuple(dict.fromkeys([*(name for file in files for name in file.sandbox.env), *passed])),
+            sockets=tuple(path for file in files for path in file.sandbox.sockets),
+            limits=Limits(**{name: amount for file in reversed(files) for name, amount in file.limits}),
+            waive=user.sandbox.waive,
+        ),
+        chromium=next((file.chromium for file in files if file.chromium), None),
+        notices=(*project.notices, *(notice for file in files for notice in file.notices), *_inside(fence, own)),
+    )
+
+
+def _read_user_file(own: Folders) -> Document:
+    path = os.path.join(own.config, "config.json")
+    source = read_source(path)
+    if source is None:
+        return Document(Source(path, ""))
+    status = os.stat(path)
+    if status.st_uid not in (0, os.geteuid()) and os.geteuid() != 0:
+        raise UsageError(
+            f"{path} belongs to another user, who would choose your rules. Set MOH_HOME to your own folder."
+        )
+    return parse_document(source)
+
+
+def _levels(
+    flags: _Flags, user: Document, policy: Document, unfenceable: str | None, project: str
+) -> tuple[Level, frozenset[Level]]:
+    """The level to start at, and those that the conversation may not move to."""
+    asked = Level.YOLO if flags.yolo else Level.AUTO_ACCEPT if flags.auto_accept else None
+    level = asked or user.level or Level.NORMAL
+    if level in policy.forbidden_levels:
+        problem = f"{policy.source.path} forbids the level {level} on this machine."
+        if asked:
+            raise UsageError(f"{problem} Leave out --{level}.")
+        raise user.source.error(("level",), f"{problem} Remove this key.")
+    if unfenceable is None:
+        return level, policy.forbidden_levels
+    if level is not Level.YOLO:
+        raise UsageError(
+            f"the project would be {project}, which {unfenceable}, so a fence around it would protect nothing. "
+            "Start in a project's own folder (`git init` or an empty moh.json marks one), or pass --yolo for no fence."
+        )
+    return level, frozenset({Level.NORMAL, Level.AUTO_ACCEPT})
+
+
+def _flag_rules(flags: _Flags, fence: Fence) -> Iterator[Rule]:
+    for effect, texts in ((Effect.ALLOW, flags.allow), (Effect.DENY, flags.deny)):
+        for text in texts or ():
+            try:
+                rule = parse_rule(text, effect, "flag", Origin.FLAG)
+                check_rule(rule, fence)
+            except BadRule as bad:
+                raise UsageError(f"--{effect}: {bad}") from None
+            yield rule
+
+
+def _passed_variables(flags: _Flags) -> list[str]:
+    for name in flags.env or ():
+        if not (name.isascii() and name.isidentifier()):
+            raise UsageError("--env takes only a variable's name. Set the value outside: NAME=value moh ... --env NAME")
+    return flags.env or []
+
+
+def _at_earlier_roots(rules: list[Rule], roots: tuple[str, ...]) -> list[Rule]:
+    """A moh.json or .git planted in a subfolder moves the root, and must not move a deny off its files."""
+    return [
+        parse_rule(as_seen_from_below(rule.text, root)[-1], rule.effect, rule.source, rule.origin)
+        for root in roots
+        for rule in rules
+        if rule.effect is not Effect.ALLOW and depends_on_root(rule.text)
+    ]
+
+
+def _own_files(fence: Fence, own: Folders, user: Document) -> Iterator[Rule]:
+    """config.json is often a link into a repository of dotfiles, which may be the project."""
+    target = os.path.realpath(user.source.path)
+    if within(target, fence.project) and not within(target, own.config):
+        yield parse_rule(f"write:{literal(target)}", Effect.DENY, "limit", Origin.SYSTEM)
+
+
+def _inside(fence: Fence, own: Folders) -> Iterator[str]:
+    if not why_unfenceable(fence, own) and any(within(folder, fence.project) for folder in astuple(own)):
+        yield (
+            "moh's own files are inside the project. Commands cannot reach them, but whoever supplies the project "
+            "can supply settings and consent. Set MOH_HOME to a folder outside it."
+        )

@@ -1,0 +1,81 @@
+"""What moh remembers of each folder's moh.json, kept in its own state folder where no command can reach.
+
+A record is private to the user and replaced whole, under a lock. One that cannot be read stops moh.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from moh.supervisor.errors import Failure, UsageError
+from moh.supervisor.settings.folders import private_folder
+from moh.supervisor.settings.values import Extension
+
+
+class Memory(Struct, frozen=True, forbid_unknown_fields=True):
+    folder: str
+    version: Literal[1] = 1
+    root: bool = False  # It had a moh.json or .git, so it stays a project's root without them.
+    ran: bool = False  # Commands may have run with the folder, and all below it, writable.
+    denies: tuple[str, ...] = ()
+    asks: tuple[str, ...] = ()
+    allows: tuple[str, ...] | None = None  # None until moh has run here or the person has consented.
+    consent: str | None = None  # The digest of the text that the person consented to.
+    extensions: tuple[Extension, ...] = ()  # Consented to. They can only refuse, so they are kept like denies.
+    scripts: tuple[tuple[str, str], ...] = ()  # Their files in the folder, each with its digest at the time.
+
+
+class Store(Struct, frozen=True):
+    state: str
+
+    def recall(self, folder: str) -> Memory:
+        path = self._path(folder)
+        try:
+            with open(path, "rb") as file:
+                # Through json, since msgspec's own coder refuses a folder's name that is not UTF-8.
+                return msgspec.convert(json.load(file), Memory)
+        except (FileNotFoundError, NotADirectoryError):
+            return Memory(folder)
+        except (OSError, ValueError) as error:
+            raise UsageError(
+                f"cannot read the rules remembered for {folder} ({error}). The record is damaged, another user's, "
+                f"or from a newer moh. To start afresh, review the moh.json there, then delete {path}"
+            ) from None
+
+    def keep(self, memory: Memory) -> None:
+        """Call it with the lock held."""
+        path = self._path(memory.folder)
+        try:
+            with open(f"{path}.new", "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                json.dump(msgspec.to_builtins(memory), file, indent=1)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(f"{path}.new", path)
+        except OSError as error:
+            raise Failure(
+                f"cannot save the project's rules in {path}: {error.strerror}. Without that a command could "
+                "loosen them. Make room there, or set MOH_HOME to a folder that you can write."
+            ) from None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        descriptor = os.open(private_folder(f"{private_folder(self.state)}/trust"), os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _path(self, folder: str) -> str:
+        return f"{self.state}/trust/{digest(os.fsencode(folder))}.json"
+
+
+def digest(data: bytes) -> str:
+    return sha256(data).hexdigest()

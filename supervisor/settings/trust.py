@@ -1,0 +1,216 @@
+"""Which parts of a project's moh.json count.
+
+Guarantees: from the moment moh first runs in a folder, what the files there and below it allow can only
+shrink and what they deny can only grow, until the person consents with `moh trust`. What reaches past the
+fence counts only while the text is the one consented to.
+
+Does not guarantee: the denies of a moh.json that moh has never read; that a project keeps its record when
+the person moves it; anything about the files of other projects after a command ran with no fence.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moh.policy.fence import Fence, within
+from moh.policy.rules import Effect, Origin, Rule, parse_rule, reaches_past_fence
+from moh.supervisor.errors import UsageError
+from moh.supervisor.settings.anchors import as_seen_from_below
+from moh.supervisor.settings.document import Document, parse_document
+from moh.supervisor.settings.memory import Memory, Store, digest
+from moh.supervisor.settings.project import is_marked, same_owner_upwards, upwards
+from moh.supervisor.settings.source import Source, read_head, read_source
+from moh.supervisor.settings.values import Extension
+
+_MAX_NAMED = 20
+
+
+class Standing(Struct, frozen=True):
+    """What the project's moh.json, and those around it, contribute."""
+
+    rules: tuple[Rule, ...]
+    extensions: tuple[Extension, ...]
+    trusted: Document | None  # The project's file, if its other settings count.
+    earlier_roots: tuple[str, ...]  # Folders above the project in which commands have run.
+    notices: tuple[str, ...]
+
+
+def read_project_file(folder: str, fence: Fence | None = None) -> Document:
+    """A folder with no moh.json has an empty document."""
+    path = os.path.join(folder, "moh.json")
+    if not within(os.path.realpath(path), folder):
+        raise UsageError(f"{path} is a link out of its folder, which moh does not follow. Put a copy in its place.")
+    source = read_source(path)
+    document = parse_document(source) if source else Document(Source(path, ""))
+    document.rules(Origin.UNTRUSTED_PROJECT, fence)  # A bad rule stops moh before it can be remembered.
+    return document
+
+
+def consent(document: Document, before: Memory) -> Memory:
+    """The only way to loosen a record."""
+    return Memory(
+        before.folder,
+        root=is_marked(before.folder),
+        ran=before.ran,
+        denies=document.texts(Effect.DENY),
+        asks=document.texts(Effect.ASK),
+        allows=document.texts(Effect.ALLOW),
+        consent=_digest(document),
+        extensions=document.extensions,
+        scripts=_scripts(document.extensions, before.folder),
+    )
+
+
+def _tighten(before: Memory, document: Document) -> Memory:
+    offered = set(document.texts(Effect.ALLOW))
+    return replace(
+        before,
+        root=before.root or is_marked(before.folder),
+        denies=tuple(dict.fromkeys(before.denies + document.texts(Effect.DENY))),
+        asks=tuple(dict.fromkeys(before.asks + document.texts(Effect.ASK))),
+        # What the person took out of the file must not return when a command puts it back.
+        allows=before.allows and tuple(text for text in before.allows if text in offered),
+        consent=before.consent if before.consent == _digest(document) else None,
+    )
+
+
+def standing(fence: Fence, store: Store, *, will_run: bool, denies_only: bool) -> Standing:
+    """Only a start that will run something is recorded: trying rules with `moh check` commits to nothing."""
+    project, *above = upwards(fence.project)
+    readable = set(same_owner_upwards(project))
+    with store.locked() if will_run else nullcontext():
+        befores = {folder: store.recall(folder) for folder in (project, *above)}
+        documents = {
+            folder: read_project_file(folder, fence if folder == project else None)
+            for folder in befores
+            if folder in readable
+        }
+        memories = befores | {
+            folder: _tighten(befores[folder], document)
+            for folder, document in documents.items()
+            if folder == project or document.entries or befores[folder].root
+        }
+        earlier_roots = tuple(folder for folder in above if befores[folder].ran)
+        first_sight = befores[project].allows is None and not earlier_roots
+        allows = documents[project].texts(Effect.ALLOW) if first_sight else memories[project].allows or ()
+        memories[project] = replace(memories[project], ran=True, allows=allows)
+        for folder, memory in memories.items():
+            if will_run and memory != befores[folder]:
+                store.keep(memory)
+
+    document = documents[project]
+    trusted = memories[project].consent is not None
+    origin = Origin.PROJECT if trusted else Origin.UNTRUSTED_PROJECT
+    rules = [rule for memory in memories.values() for rule in _restrictions(memory, project, origin)]
+    notices = [
+        notice for folder, memory in memories.items() for notice in _kept(memory, documents.get(folder), project)
+    ]
+    if not denies_only:
+        offered = {
+            text: parse_rule(text, Effect.ALLOW, document.source.path, origin) for text in document.texts(Effect.ALLOW)
+        }
+        granted = [text for text in allows if trusted or not reaches_past_fence(offered[text], fence)]
+        rules += [offered.pop(text) for text in granted]
+        if first_sight and granted:
+            notices.append(f"{document.source.path} allows {_some(granted)}.")
+        if not trusted:
+            notices += _waiting(document, memories[project], offered, fence)
+        notices += user_only(document)
+    return Standing(
+        tuple(rules),
+        tuple(extension for memory in memories.values() for extension in memory.extensions),
+        document if trusted and not denies_only else None,
+        earlier_roots,
+        tuple(notices),
+    )
+
+
+def _restrictions(memory: Memory, project: str, origin: Origin) -> Iterator[Rule]:
+    path = os.path.join(memory.folder, "moh.json")
+    for effect, texts in ((Effect.DENY, memory.denies), (Effect.ASK, memory.asks)):
+        for text in texts:
+            if memory.folder == project:
+                yield parse_rule(text, effect, path, origin)
+            else:
+                for moved in as_seen_from_below(text, memory.folder):
+                    yield parse_rule(moved, effect, path, Origin.PROJECT)
+
+
+def _kept(memory: Memory, document: Document | None, project: str) -> Iterator[str]:
+    """Notices about what stands although the files no longer say it."""
+    trust = "`moh trust`" if memory.folder == project else f"`moh trust --cwd {memory.folder}`"
+    if document:
+        written = {entry.text for entry in document.entries if entry.effect is not Effect.ALLOW}
+        gone = [text for text in memory.denies + memory.asks if text not in written]
+        gone += [f"extension {kept.name}" for kept in memory.extensions if kept not in document.extensions]
+        if gone:
+            yield f"{document.source.path} no longer has these, but they stand until {trust}: {_some(gone)}."
+    if memory.folder == project and memory.root and not is_marked(project):
+        yield f"{project} has lost its moh.json or .git. It stays the project until {trust}."
+    if changed := {path for path, _ in set(_scripts(memory.extensions, memory.folder)) ^ set(memory.scripts)}:
+        # It still runs: whatever it has become, it can grant nothing, and without it nothing would be refused.
+        yield (
+            f"An extension's script has changed, and may no longer refuse what it did: {_some(sorted(changed))}. "
+            f"Review it, then run {trust}."
+        )
+
+
+def _waiting(document: Document, memory: Memory, withheld: dict[str, Rule], fence: Fence) -> Iterator[str]:
+    path = document.source.path
+    past = [text for text, rule in withheld.items() if reaches_past_fence(rule, fence)]
+    if new := [text for text in withheld if text not in set(past)]:
+        yield f"{path} has allows that a command could have written. They wait for `moh trust`: {_some(new)}."
+    past += [name for name, _ in past_fence(document)]
+    past += [f"extension {extension.name}" for extension in document.extensions if extension not in memory.extensions]
+    if past:
+        yield f"{path} reaches past the fence. Ignored until `moh trust`: {_some(past)}."
+
+
+def past_fence(document: Document) -> list[tuple[str, str]]:
+    """The settings other than rules and extensions that need consent, each with what it would do."""
+    sandbox = document.sandbox
+    found = [
+        (
+            f"endpoint {endpoint.name}",
+            f"{endpoint.type} at {endpoint.base_url or 'its usual address'}"
+            + (f", which is sent ${endpoint.api_key_env}" if endpoint.api_key_env else ""),
+        )
+        for endpoint in document.endpoints
+    ]
+    found += [
+        ("provider", document.provider or ""),
+        ("fallbacks", ", ".join(document.fallbacks or ())),
+        ("sandbox.read", ", ".join(sandbox.read)),
+        ("sandbox.env", ", ".join(sandbox.env)),
+        ("sandbox.sockets", ", ".join(sandbox.sockets)),
+        ("sandbox.limits", ", ".join(f"{name} {amount}" for name, amount in document.limits)),
+        ("browser.chromium", document.chromium or ""),
+    ]
+    return [(name, detail) for name, detail in found if detail]
+
+
+def user_only(document: Document) -> list[str]:
+    return [
+        f"{document.source.path} sets {name}, which is ignored: only your own config.json can set it."
+        for name, value in (("level", document.level), ("sandbox.waive", document.sandbox.waive))
+        if value
+    ]
+
+
+def _scripts(extensions: Iterable[Extension], folder: str) -> tuple[tuple[str, str], ...]:
+    paths = {os.path.realpath(os.path.join(folder, word)) for extension in extensions for word in extension.command}
+    return tuple(
+        (path, digest(read_head(path))) for path in sorted(paths) if within(path, folder) and os.path.isfile(path)
+    )
+
+
+def _digest(document: Document) -> str:
+    return digest(document.source.text.encode())
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MAX_NAMED
+    return ", ".join(names[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
