@@ -1,0 +1,56 @@
+"""Changing the caution level.
+
+The way from Auto-accept back to Normal leads through YOLO. While anything is going on, YOLO therefore takes hold
+only after the dial has rested on it, so that no step runs unfenced because the person was passing by.
+"""
+
+from collections.abc import Awaitable, Callable, Collection
+
+import trio
+
+from moh.policy.verdicts import Level
+from moh.supervisor.errors import Failure
+
+NAMES = {Level.NORMAL: "◌ Normal", Level.AUTO_ACCEPT: "◐ Auto-accept", Level.YOLO: "⚠ YOLO"}
+REST = 2.0  # Seconds.
+
+
+class Dial:
+    def __init__(self, level: Level, forbidden: Collection[Level]) -> None:
+        self._levels = [level for level in Level if level not in forbidden]
+        self._position = level
+        self._turned = trio.Event()
+        self._settled = trio.Event()
+        self._settled.set()
+        self.resting = False  # On YOLO, which is not in force yet.
+
+    def rotate(self) -> None:
+        self.turn_to(self._levels[(self._levels.index(self._position) + 1) % len(self._levels)])
+
+    def turn_to(self, level: Level) -> None:
+        self._position = level
+        if self._settled.is_set():
+            self._settled = trio.Event()
+        self._turned.set()
+
+    async def settled(self) -> None:
+        await self._settled.wait()
+
+    async def follow(
+        self, apply: Callable[[Level], Awaitable[None]], busy: Callable[[], bool], complain: Callable[[str], None]
+    ) -> None:
+        while True:
+            await self._turned.wait()
+            self._turned, level = trio.Event(), self._position
+            if level is Level.YOLO and busy():
+                self.resting = True
+                with trio.move_on_after(REST):
+                    await self._turned.wait()
+                self.resting = False
+            if not self._turned.is_set():
+                try:
+                    await apply(level)
+                except Failure as failure:
+                    complain(str(failure))  # The dial stays, so that the next turn of it gets past this level.
+            if not self._turned.is_set():
+                self._settled.set()
