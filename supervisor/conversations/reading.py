@@ -56,8 +56,9 @@ def events_in(file: BinaryIO, path: str) -> Iterator[Event]:
             if line.isspace():
                 continue
             raise _damaged(path, number, error) from None
-        if not MINYEAR < event.ts.year < MAXYEAR:  # Python cannot move these to another time zone.
-            raise _damaged(path, number, "its time is out of range")
+        # An event without a time would get the present one, and the outermost years fit no other time zone.
+        if line.rfind(b'"ts"') < 0 or not MINYEAR < event.ts.year < MAXYEAR:
+            raise _damaged(path, number, "it has no valid time")
         if type(event) is SessionStart:
             _check_version(line, path)
             opened = True

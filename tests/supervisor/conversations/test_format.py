@@ -61,6 +61,7 @@ def test_a_newer_format_is_refused(before, line, ending):
         b'{"type":"user_message","text":"\xff"}',
         b'{"type":"user_message","text":5}',
         b'{"type":"mystery"}',
+        b'{"type":"done","t":"2026-03-02T09:00:00Z"}',
         b'{"type":"done","ts":"2026-03-02T09:00:00"}',
         b'{"type":"done","ts":"0001-01-01T00:00:00+01:00"}',
         b'{"type":"done","x":' + b"[" * 100_000,
