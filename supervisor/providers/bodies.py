@@ -6,6 +6,7 @@ in any process, which prompt caches and signed reasoning both need.
 
 import re
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from itertools import groupby
 from typing import Any
 
@@ -24,8 +25,7 @@ class Bodies:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._envelope: tuple[Request, bytes] | None = None
-        self._stale_echoes: set[int] = set()  # By the identity of the echo, which `_stale` keeps alive.
-        self._stale: list[Message] = []
+        self._stale: set[datetime] = set()  # The times of the messages whose echoes the service has refused.
         self._images = True
         self._forget()
 
@@ -59,19 +59,16 @@ class Bodies:
 
     def leave_out_echoes(self, request: Request) -> bool:
         """Never again sends the echoes of this request. False if it had none."""
-        echoing = [each for each in request.messages if isinstance(each, AssistantMessage) and self._echo(each)]
-        self._stale += echoing
-        self._stale_echoes |= {id(each.echo) for each in echoing}
+        echoing = {each.ts for each in request.messages if isinstance(each, AssistantMessage) and self._echo(each)}
+        self._stale |= echoing
         self._forget()
         return bool(echoing)
 
     def _echo(self, message: AssistantMessage) -> Any:
-        echo = message.echo
-        return (
-            echo.items
-            if echo and echo.route == self._dialect.route.name and id(echo) not in self._stale_echoes
-            else None
-        )
+        echo, route = message.echo, self._dialect.route
+        if echo and echo.route == route.name and isinstance(echo.items, dict) and message.ts not in self._stale:
+            return echo.items.get(route.type)
+        return None
 
     def _items(self, messages: Sequence[Message], start: int, echoes: bool) -> Iterator[Json]:
         after_results = start > 0 and isinstance(messages[start - 1], ToolResult)

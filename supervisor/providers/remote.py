@@ -22,8 +22,8 @@ CLOSE_SECONDS = 0.1  # After the last event only the connection's reuse is at st
 MAX_ERROR_BODY = 64 << 10
 
 _PROTOCOLS = {"openai-compat": "chat.Chat", "openai": "responses.Responses", "anthropic": "messages.Messages"}
-_NO_IMAGES = r"image|vision|multimodal|content.{0,20}must be a string"
-_STALE_ECHO = r"bound to a different conversation|signature|encrypted.content"
+_NO_IMAGES = r"image|\bvision|multimodal|content.{0,20}must be a string"
+_STALE_ECHO = r"bound to a different conversation|signature|encrypted.content|not persisted|required 'reasoning' item"
 
 
 def dialect_of(route: Route) -> Dialect:
@@ -70,12 +70,12 @@ class Remote:
                     async for chunk in chunks:
                         assembly.feed(chunk)
                         patience = CLOSE_SECONDS if assembly.ended else USAGE_SECONDS if assembly.stop else self._stall
-                        deadline = min(trio.current_time() + patience, started + MAX_SECONDS)
-                        scope.deadline = min(deadline, scope.deadline) if assembly.stop else deadline
+                        limit = scope.deadline if assembly.ended else started + MAX_SECONDS
+                        scope.deadline = min(trio.current_time() + patience, limit)
         except Trouble as trouble:
             if trouble.why is not Why.BROKEN or not assembly.stop:
                 raise
-        if scope.cancelled_caught and not assembly.stop:
+        if scope.cancelled_caught and not (assembly.stop or assembly.ended):
             raise Trouble(Why.STALLED, f"no whole reply after {trio.current_time() - started:.0f} s")
 
     async def aclose(self) -> None:

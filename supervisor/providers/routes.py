@@ -12,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 import trio
 
-from moh.supervisor.conversations.events import Event, Fallback, ModelCall, Retry, Usage
+from moh.supervisor.conversations.events import Event, Fallback, ModelCall, Notice, Retry, ToolResult, Usage
 from moh.supervisor.providers.backend import Backend
 from moh.supervisor.providers.model import ContextOverflow, Model, ModelFailure, Reply, Request
 from moh.supervisor.providers.services import Route, find_provider, resolve
@@ -36,6 +36,10 @@ _ADVICE = {
     Why.EXHAUSTED: "End a recording with a reply that has no calls.",
 }
 _LATER = 'Go on later with --resume, or list other models under "fallbacks".'
+_CUT = (
+    "Ollama seems to be dropping the start of the conversation to fit its context. "
+    "Restart it with more, as in `OLLAMA_CONTEXT_LENGTH=65536 ollama serve`."
+)
 
 
 def open_model(settings: Settings, provider: str | None) -> Model:
@@ -55,9 +59,26 @@ def _backend(route: Route) -> Backend:
     return Remote(route)
 
 
+class _SilentCut:
+    """Ollama reports no overflow. It shows only as a prompt that stops growing within a turn."""
+
+    def __init__(self) -> None:
+        self._messages = self._tokens = 0
+        self._seen = False
+
+    def first_seen(self, route: Route, request: Request, usage: Usage) -> bool:
+        if self._seen or not (route.endpoint == "ollama" or ":11434" in route.url):
+            return False
+        grew = len(request.messages) > self._messages and isinstance(request.messages[-1], ToolResult)
+        self._seen = grew and 0 < usage.input_tokens <= self._tokens
+        self._messages, self._tokens = len(request.messages), usage.input_tokens
+        return self._seen
+
+
 class Router:
     def __init__(self, routes: Sequence[tuple[Route, Backend]]) -> None:
         self._routes = list(routes)  # The one that answered last comes first: it holds the prompt cache.
+        self._cut = _SilentCut()
 
     @property
     def route(self) -> str:
@@ -93,6 +114,8 @@ class Router:
         def bill(started: float, usage: Usage) -> None:
             duration = round(1000 * (trio.current_time() - started), 1)
             record(ModelCall(route.endpoint, route.model, usage, duration, request.purpose, route.vendor))
+            if self._cut.first_seen(route, request, usage):
+                record(Notice(_CUT))
 
         tried = 0
         while True:

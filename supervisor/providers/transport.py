@@ -39,13 +39,15 @@ with _unimportable("httpx._main", "anyio"):
 class Connection:
     def __init__(self, route: Route, path: str, headers: Mapping[str, str]) -> None:
         self._route, self._path = route, path
-        self._headers = {
-            "user-agent": "moh",
-            "content-type": "application/json",
-            "accept": "text/event-stream",
-            "accept-encoding": "identity",
-            **headers,
-        }
+        self._headers = httpx.Headers(
+            {
+                "user-agent": "moh",
+                "content-type": "application/json",
+                "accept": "text/event-stream",
+                "accept-encoding": "identity",
+                **headers,
+            }
+        )
         self._opened: tuple[httpx.URL, httpx.AsyncHTTPTransport] | None = None
 
     def _open(self) -> tuple[httpx.URL, httpx.AsyncHTTPTransport]:

@@ -83,7 +83,9 @@ def _why(status: int, body: str) -> Why:
         return Why.QUOTA
     if status >= 500 or status in (408, 409) or "tool_use_failed" in body:
         return Why.SERVER
-    return {401: Why.KEY, 403: Why.KEY, 404: Why.NOT_FOUND, 429: Why.RATE}.get(status, Why.REJECTED)
+    if status in (401, 403) or re.search(r"API key not valid|Incorrect API key|valid API key", body):
+        return Why.KEY
+    return {404: Why.NOT_FOUND, 429: Why.RATE}.get(status, Why.REJECTED)
 
 
 def _message(body: str) -> str:

@@ -79,7 +79,9 @@ class Assembly(ABC):
             items = self.echo()
             if _too_deep(items):
                 raise Trouble(Why.MALFORMED, f"the reply nests deeper than {MAX_ECHO_DEPTH} levels")
-            message = AssistantMessage(text, _distinct(self.calls()), Echo(self.route.name, items) if items else None)
+            # Filed under the protocol too, since an endpoint can keep its name and change its type.
+            echo = Echo(self.route.name, {self.route.type: items}) if items else None
+            message = AssistantMessage(text, _distinct(self.calls()), echo)
         if len(msgspec.json.encode(message)) > MAX_REPLY:
             raise Trouble(Why.TOO_LARGE, f"the reply passed {MAX_REPLY >> 20} MB")
         return Reply(message, self.stop)

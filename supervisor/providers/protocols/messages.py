@@ -34,7 +34,9 @@ class Messages(Dialect):
         self.path = "/messages" if urlsplit(route.url).path.rstrip("/").endswith("/v1") else "/v1/messages"
 
     def headers(self) -> dict[str, str]:
-        return {"anthropic-version": VERSION} | ({"x-api-key": self.route.key} if self.route.key else {})
+        # Anthropic takes a bearer token, as its SDK sends. Some compatible servers know only the older header.
+        older = {"x-api-key": self.route.key} if self.route.key and self.route.vendor != "anthropic" else {}
+        return super().headers() | older | {"anthropic-version": VERSION}
 
     def envelope(self, request: Request) -> Json:
         # One mark follows the end of the history. The system prompt has its own, which outlasts a compaction.
