@@ -22,7 +22,6 @@ CLOSE_SECONDS = 0.1  # After the last event only the connection's reuse is at st
 MAX_ERROR_BODY = 64 << 10
 
 _PROTOCOLS = {"openai-compat": "chat.Chat", "openai": "responses.Responses", "anthropic": "messages.Messages"}
-_NO_IMAGES = r"image|\bvision|multimodal|content.{0,20}must be a string"
 _STALE_ECHO = r"bound to a different conversation|signature|encrypted.content|not persisted|required 'reasoning' item"
 
 
@@ -47,18 +46,22 @@ class Remote:
             await self._exchange(self._bodies.encode(request), assembly)
             return assembly.finish()
         except Trouble as trouble:
-            if trouble.why in (Why.REJECTED, Why.NOT_FOUND, Why.SERVER) and self._leave_out(trouble.detail, request):
+            if self._leave_out(trouble, request):
                 raise Trouble(trouble.why, trouble.detail, retry=True, wait=0) from None
             raise
         finally:
             if assembly.usage or assembly.stop:
                 on_usage(assembly.usage or Usage())
 
-    def _leave_out(self, complaint: str, request: Request) -> bool:
+    def _leave_out(self, trouble: Trouble, request: Request) -> bool:
         """Drops the part of the history that the service will not take, or it would refuse every later request too."""
-        if re.search(_STALE_ECHO, complaint, re.IGNORECASE):
-            return self._bodies.leave_out_echoes(request)
-        return bool(re.search(_NO_IMAGES, complaint, re.IGNORECASE)) and self._bodies.leave_out_images(request)
+        if trouble.why not in (Why.REJECTED, Why.NOT_FOUND, Why.SERVER):
+            return False
+        if re.search(_STALE_ECHO, trouble.detail, re.IGNORECASE) and self._bodies.leave_out_echoes(request):
+            return True
+        # No two servers refuse an image in the same words, and some use 404 or 500.
+        suspect = trouble.why is Why.REJECTED or "image" in trouble.detail.lower()
+        return suspect and self._bodies.leave_out_images(request)
 
     async def _exchange(self, body: bytes, assembly: Assembly) -> None:
         started = trio.current_time()

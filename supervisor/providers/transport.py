@@ -7,7 +7,7 @@ httpx's transport is used without its client, so no redirect is followed, no coo
 import ssl
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import trio
@@ -49,10 +49,11 @@ class Connection:
             }
         )
         self._opened: tuple[httpx.URL, httpx.AsyncHTTPTransport] | None = None
+        self._proxied = False
 
     def _open(self) -> tuple[httpx.URL, httpx.AsyncHTTPTransport]:
         try:
-            url = httpx.URL(self._route.url)
+            url = httpx.URL(self._route.url.strip())
             url = url.copy_with(path=url.path.rstrip("/").removesuffix(self._path) + self._path)
             # Loading certificates is slow, and plain http needs none. An empty store trusts nobody.
             trusted = httpx.create_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -60,9 +61,11 @@ class Connection:
             raise Trouble(Why.SETUP, f"the address or the certificates cannot be used: {error}") from None
         limits = httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS)
         try:
-            return url, httpx.AsyncHTTPTransport(trusted, limits=limits, proxy=self._proxy(url))
-        except (ImportError, ValueError, httpx.InvalidURL):  # Not quoted: the proxy's address may hold a password.
-            raise Trouble(Why.SETUP, "the proxy variable holds no http:// or https:// address") from None
+            proxy = self._proxy(url)
+            self._proxied = proxy is not None
+            return url, httpx.AsyncHTTPTransport(trusted, limits=limits, proxy=proxy)
+        except (ImportError, OSError, ValueError, httpx.InvalidURL):  # Not quoted: the address may hold a password.
+            raise Trouble(Why.SETUP, "the proxy variable holds no usable http:// or https:// address") from None
 
     def _proxy(self, url: httpx.URL) -> httpx.Proxy | None:
         proxies = getproxies_environment()
@@ -77,17 +80,23 @@ class Connection:
         """The response's status, headers and body. The connection is kept only if the body is read to its end."""
         url, transport = self._opened = self._opened or self._open()
         timeout = {"timeout": {"connect": CONNECT_SECONDS}}
-        request = httpx.Request("POST", url, headers=self._headers, content=body, extensions=timeout)
         try:
+            request = httpx.Request("POST", url, headers=self._headers, content=body, extensions=timeout)
             response = await transport.handle_async_request(request)
+            assert isinstance(response.stream, httpx.AsyncByteStream)
+            chunks = aiter(response.stream)
             try:
-                assert isinstance(response.stream, httpx.AsyncByteStream)
-                yield response.status_code, response.headers, aiter(response.stream)
+                yield response.status_code, response.headers, chunks
             finally:
-                with trio.CancelScope(shield=True):
+                with trio.CancelScope(shield=True), suppress(httpx.TransportError):
                     await response.aclose()
+                    async for _ in chunks:  # Closed, it fails at once: only that unwinds httpx's nested generators.
+                        pass
+        except UnicodeError as error:
+            raise Trouble(Why.SETUP, f"a host name is not valid: {error}") from None
         except httpx.TransportError as error:
-            raise _trouble(error, f"{url.scheme}://{url.netloc.decode()}") from None
+            way = " through the proxy" if self._proxied else ""
+            raise _trouble(error, f"{url.scheme}://{url.netloc.decode()}{way}") from None
 
     async def aclose(self) -> None:
         if self._opened:
@@ -102,7 +111,7 @@ def _trouble(error: httpx.TransportError, origin: str) -> Trouble:
         return Trouble(Why.UNREACHABLE, f"{origin}: no answer in {CONNECT_SECONDS} s")
     detail = f"{origin}: {(isinstance(cause, OSError) and cause.strerror) or str(error) or 'closed'}"
     if isinstance(error, httpx.ProxyError):
-        return Trouble(Why.UNREACHABLE, f"{origin}: the proxy answered {error}", retry=str(error).startswith("5"))
+        return Trouble(Why.UNREACHABLE, f"{origin}: {error}", retry=str(error).startswith("5"))
     if not isinstance(error, httpx.ConnectError):
         return Trouble(Why.BROKEN, detail)
     return Trouble(

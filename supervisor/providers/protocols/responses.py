@@ -34,7 +34,7 @@ class Responses(Dialect):
             for call in calls
         ]
         if not echo:
-            return [{"role": "assistant", "content": text}, *written] if text else [*written]
+            return [{"type": "message", "role": "assistant", "content": text}, *written] if text else [*written]
         rest = iter(written)
         return [item | next(rest, {}) if item["type"] == "function_call" else item for item in echo]
 

@@ -125,3 +125,7 @@ def test_prompt_caching_is_asked_for():
     assert "cache_control" not in str(summary) and "tools" not in summary
     assert (body("openai")["prompt_cache_key"], body("openai")["store"]) == ("talk-1", False)
     assert body(CHAT).keys() == {"model", "stream", "stream_options", "tools", "messages"}
+
+
+def test_a_foreign_reply_names_its_item_type_as_llama_cpp_needs():
+    assert body("openai", AssistantMessage("a"))["input"] == [{"type": "message", "role": "assistant", "content": "a"}]

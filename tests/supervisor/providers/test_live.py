@@ -14,10 +14,9 @@ import time
 import httpx
 import pytest
 
-from moh.supervisor.conversations.events import ModelCall, Retry, UserMessage
+from moh.supervisor.conversations.events import AssistantMessage, Call, ModelCall, Retry, UserMessage
 from moh.supervisor.providers.model import ContextOverflow, ModelFailure, ToolSpec
 from moh.supervisor.providers.protocols import messages
-from moh.supervisor.providers.protocols.chat import Chat
 from tests.supervisor.providers.service import KEY, PICTURE, answered
 from tests.supervisor.providers.streams import STREAMS
 from tests.support import events
@@ -41,7 +40,7 @@ Tools: {% for tool in tools %}{{ tool.function.name }} {% endfor %}<|im_end|>
 PAINT = ToolSpec(
     "paint",
     "Paints the wall.",
-    {"type": "object", "properties": {"colour": {"enum": ["red", "blue"]}}, "required": ["colour"]},
+    {"type": "object", "properties": {"colour": {"type": "string"}}, "required": ["colour"]},
 )
 
 
@@ -106,19 +105,27 @@ async def test_a_wrong_key(url, talk, monkeypatch):
         await talk(llama=("openai-compat", url)).ask()
 
 
-async def test_a_forced_call_and_its_result_in_every_protocol(url, talk, monkeypatch):
-    asked = UserMessage("Paint the wall red.")
-    with monkeypatch.context() as forced:
-        forced.setattr(Chat, "envelope", lambda *args, plain=Chat.envelope: {"tool_choice": "required"} | plain(*args))
-        message = (await talk(llama=("openai-compat", url)).ask(asked, tools=(PAINT,))).message
-    assert (message.calls[0].name, json.loads(message.calls[0].arguments)) == ("paint", {"colour": "red"})
-    for kind in STREAMS:
-        ours = talk(llama=(kind, url))
-        await ours.ask(asked, *answered(message), tools=(PAINT,))
-        assert ours.of(ModelCall)[0].usage.output_tokens > 0
-    ours = talk(llama=("openai-compat", url))
-    await ours.ask(asked, *answered(message, PICTURE), tools=(PAINT,))
-    assert ["image" in retry.why for retry in ours.of(Retry)] == [True]
+def painted(colour, image=None):
+    call = Call(f"call_{colour}", "paint", json.dumps({"colour": colour}))
+    request = UserMessage(f"Paint the wall {colour}.")
+    return [request, *answered(AssistantMessage("", (call,)), image), AssistantMessage("Done.")]
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+async def test_a_call_and_its_result(kind, url, talk):
+    """The model was not trained to call tools, but it follows examples."""
+    history = [*painted("blue"), *painted("green"), *painted("white"), UserMessage("Paint the wall red.")]
+    ours = talk(llama=(kind, url))
+    message = (await ours.ask(*history, tools=(PAINT,))).message
+    assert [(call.name, json.loads(call.arguments)) for call in message.calls] == [("paint", {"colour": "red"})]
+    assert (await ours.ask(*history, *answered(message), tools=(PAINT,))).message.text == "Done."
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+async def test_an_image_for_a_model_that_takes_none(kind, url, talk):
+    ours = talk(llama=(kind, url))
+    assert (await ours.ask(*painted("blue", PICTURE), UserMessage("Say hello."), tools=(PAINT,))).message.text
+    assert len(ours.of(Retry)) == (kind != "anthropic")  # There the server drops the image itself.
 
 
 def test_moh_run(url, place):

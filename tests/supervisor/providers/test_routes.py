@@ -51,6 +51,7 @@ async def test_a_conversation_streams_is_billed_and_keeps_its_connection(kind, s
         (CHAT, "/v1/", "/v1/chat/completions"),
         (CHAT, "/v1/chat/completions", "/v1/chat/completions"),
         ("openai", "/openai?api-version=1", "/openai/responses?api-version=1"),
+        (CHAT, "/v1 ", "/v1/chat/completions"),
         ("anthropic", "", "/v1/messages"),
         ("anthropic", "/v1/messages", "/v1/messages"),
     ],
@@ -246,8 +247,11 @@ async def test_an_overflow_or_a_refusal_is_no_reason_to_fall_back(serve, talk):
     assert (await ours.ask()).stop == "refused" and not second.connections
 
 
-async def test_a_model_that_takes_no_images_is_told_of_them(serve, talk):
-    service = await serve(error(400, "unknown variant `image_url`"), good())
+@pytest.mark.parametrize(
+    "refusal", [error(400, "content must be a string"), error(500, "image input is not supported")]
+)
+async def test_a_model_that_takes_no_images_is_told_of_them(refusal, serve, talk):
+    service = await serve(refusal, good())
     ours = talk(a=(CHAT, service.url))
     for _ in range(2):
         await ours.ask(HI, *answered(heard(CHAT, Said()), PICTURE))
@@ -311,7 +315,7 @@ async def test_proxy_variables(monkeypatch, serve, talk):
     await talk(a=(CHAT, f"http://{named}")).ask()
     said = await failure(talk(a=(CHAT, f"https://{named}")).ask())
     assert [received.target for received in proxy.requests] == [f"http://{named}/chat/completions", named]
-    assert "the proxy answered 407" in said and KEY not in str(proxy.requests[1])
+    assert "through the proxy: 407" in said and KEY not in str(proxy.requests[1])
     assert all("proxy-authorization" in received.headers for received in proxy.requests)
 
     await talk(a=(CHAT, service.url)).ask()
@@ -323,3 +327,9 @@ async def test_proxy_variables(monkeypatch, serve, talk):
     monkeypatch.setenv("HTTP_PROXY", "ftp://me:secret@127.0.0.1")
     said = await failure(talk(a=(CHAT, f"http://{named}")).ask())
     assert "proxy variable" in said and "secret" not in said
+
+
+@pytest.mark.parametrize("host", ["a..test", "a" * 70 + ".test", "xn--.test", "bü cher.test"])
+async def test_a_mistyped_host_is_named_as_such(host, talk):
+    trio.socket.set_custom_hostname_resolver(Loopback())
+    assert "Check the endpoint's address" in await failure(talk(a=(CHAT, f"http://{host}:1")).ask())

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from genai_prices import Usage, calc_price
@@ -104,3 +105,11 @@ def test_only_what_the_route_needs_is_imported(endpoint, unwanted):
         print(*(name.rpartition("protocols.")[2] for name in sys.modules))"""
     imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "trio" in imported and not unwanted & set(imported)
+
+
+def test_the_manual_lists_each_service_as_it_is():
+    rows = (Path(__file__).parents[3] / "docs/models.md").read_text().split("\n")
+    for name, service in SERVICES.items():
+        (row,) = (row for row in rows if row.startswith(f"| `{name}` |"))
+        facts = (*service.keys, service.default_model) if service.keys else (service.url,)
+        assert all(f"`{fact}`" in row for fact in facts)
