@@ -13,7 +13,7 @@ from moh.supervisor.errors import Failure, UsageError
 from moh.supervisor.settings.document import Document
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.memory import Memory, Store
-from moh.supervisor.settings.project import bare_fence, find_project, working_folder
+from moh.supervisor.settings.project import bare_fence, find_project, upwards, working_folder
 from moh.supervisor.settings.trust import consent, past_fence, read_project_file, user_only
 from moh.supervisor.terminal import one_line
 
@@ -24,8 +24,8 @@ def main(args: Namespace) -> int:
     document = read_project_file(fence.project, fence)
     before = store.recall(fence.project)
     after = consent(document, before)
-    sections = {title: lines for title, lines in _sections(document, fence, before, after) if lines}
-    if not sections and not document.source.text and before.root <= after.root:
+    sections = {title: lines for title, lines in _sections(document, fence, before, after, store) if lines}
+    if not sections and not document.source.text:
         print(f"There is nothing to trust: {one_line(fence.project)} has no moh.json, or an empty one.")
         return 0
 
@@ -46,11 +46,15 @@ def main(args: Namespace) -> int:
     return 0
 
 
-def _sections(document: Document, fence: Fence, before: Memory, after: Memory) -> Iterator[tuple[str, list[str]]]:
-    inside, outside = [], []
+def _sections(
+    document: Document, fence: Fence, before: Memory, after: Memory, store: Store
+) -> Iterator[tuple[str, list[str]]]:
+    inside: list[str] = []
+    outside: list[str] = []
+    known = None if before.allows is None else set(before.allows)
     for rule in document.rules(Origin.PROJECT):
-        new = rule.effect is Effect.ALLOW and before.allows is not None and rule.text not in before.allows
-        past = rule.effect is Effect.ALLOW and reaches_past_fence(rule, fence)
+        new = rule.effect is Effect.ALLOW and known is not None and rule.text not in known
+        past = reaches_past_fence(rule, fence)
         (outside if past else inside).append(f"{rule.effect:<5}  {rule.text}" + ("  (new)" if new else ""))
     outside += [f"{name}: {detail}" for name, detail in past_fence(document)]
     outside += [f"extension {each.name}: runs {shlex.join(each.command)}" for each in document.extensions]
@@ -60,11 +64,14 @@ def _sections(document: Document, fence: Fence, before: Memory, after: Memory) -
         "Extension scripts that are new or changed:",
         [each[0] for each in after.scripts if each not in before.scripts],
     )
-    dropped = [f"deny   {text}" for text in before.denies if text not in after.denies]
-    dropped += [f"ask    {text}" for text in before.asks if text not in after.asks]
+    dropped = [f"deny   {text}" for text in sorted(set(before.denies) - set(after.denies))]
+    dropped += [f"ask    {text}" for text in sorted(set(before.asks) - set(after.asks))]
     dropped += [f"extension {each.name}" for each in before.extensions if each not in after.extensions]
     if before.root and not after.root:
         dropped.append("this folder as a project's root")
+    if before.consent is None:
+        ran_in = [root for root in upwards(fence.project) if root != fence.project and store.recall(root).ran]
+        dropped += [f"the anchoring of your own path denies at {root}, where moh has run" for root in ran_in]
     yield "Remembered from before, and dropped if you consent:", dropped
     yield "Notes:", [*user_only(document), *document.notices]
 

@@ -1,30 +1,36 @@
-"""Respelling a path rule that was written for a folder above the project, so that it covers the same files."""
+"""Keeping a path deny on its files when it was written for a folder above the project."""
 
-import re
+import os
 
+from msgspec.structs import replace
 
-def literal(path: str) -> str:
-    """A glob that matches just this path."""
-    return re.sub(r"[\\*?\[\]]", r"\\\g<0>", path)
-
-
-def _glob(rule: str) -> tuple[str, str] | None:
-    tool, _, glob = rule.partition(":")
-    return (tool, glob) if tool in ("read", "write", "edit") and glob and not glob.startswith("~") else None
+from moh.policy.globs import Glob, escape
+from moh.policy.patterns import Paths
+from moh.policy.rules import Effect, Rule
 
 
-def depends_on_root(rule: str) -> bool:
-    """Whether the deny would cover other files in the project if the project's root moved down."""
-    found = _glob(rule)
-    return found is not None and "/" in found[1].rstrip("/") and not found[1].startswith("**/")
+def pinned(rule: Rule, root: str, project: str) -> list[Rule]:
+    """The deny respelled from `root` with an absolute path, if moving down to `project` changes what it covers."""
+    paths = rule.pattern
+    if rule.effect is not Effect.DENY or not isinstance(paths, Paths) or paths.anchor == "home":
+        return []
+    glob = rule.text.partition(":")[2].lstrip().lstrip("/")
+    if paths.anchor == "anywhere":
+        # It matches at any depth already, but not the names that lead to the project.
+        if not Glob(paths.glob.names[:2], deep=True).matches(os.path.relpath(project, root).split("/")):
+            return []
+        glob = f"**/{glob}"
+    return [
+        replace(
+            rule,
+            text=f"{rule.tool}:{escape(root.rstrip('/'))}/{glob}",
+            # Not parsed from that text: a folder's name may hold what a rule may not.
+            pattern=replace(paths, anchor="root", folder=os.path.join(root, paths.folder).strip("/")),
+        )
+    ]
 
 
-def as_seen_from_below(rule: str, folder: str) -> list[str]:
-    found = _glob(rule)
-    if found is None:
-        return [rule]
-    tool, glob = found
-    under = f"{tool}:{literal(folder.rstrip('/'))}"
-    if glob.startswith("/"):
-        return [rule, under + glob]
-    return [f"{under}/{glob}" if "/" in glob.rstrip("/") else f"{under}/**/{glob}"]
+def as_seen_from(project: str, rule: Rule, root: str) -> list[Rule]:
+    """The rules that mean in `project` what this one means in `root`."""
+    relative = isinstance(rule.pattern, Paths) and rule.pattern.anchor == "project"
+    return ([] if relative else [rule]) + pinned(rule, root, project)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from string import Template
 from typing import Any
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from msgspec import Struct
 from moh.policy.fence import Fence, within
 from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_rule, spell_command
 from moh.policy.verdicts import Level
-from moh.supervisor.settings.source import Place, Source
+from moh.supervisor.settings.source import Place, Source, spell
 from moh.supervisor.settings.values import Endpoint, Extension, Sandbox
 from moh.worker.protocol import Guarantee
 
@@ -125,22 +126,21 @@ def _endpoint(source: Source, index: int, item: dict[str, str]) -> Endpoint:
 
 
 def _let_in(source: Source, key: str, sandbox: dict[str, Any], notices: list[str]) -> Iterator[str]:
-    from string import Template
-
     folder = os.path.dirname(source.path)
+    # An empty variable counts as unset: "$TOOLS/" must not become "/".
+    variables = {name: value for name, value in os.environ.items() if value}
     for index, written in enumerate(sandbox.get(key, ())):
         place = ("sandbox", key, index)
         try:
-            # An empty variable counts as unset: "$TOOLS/" must not become "/".
-            path = _absolute(source, Template(written).substitute({k: v for k, v in os.environ.items() if v}))
+            path = _absolute(source, Template(written).substitute(variables))
         except KeyError as unset:
-            notices.append(f"{source.locate(place)}: ${unset.args[0]} is not set, so this path is left out.")
+            notices.append(f"{source.path}, {spell(place)}: ${unset.args[0]} is not set, so this path is left out.")
             continue
         except ValueError:
             raise source.error(place, "a $ starts a variable's name. For a plain one, write $$.") from None
         if source.path.endswith("/moh.json") and within(path, folder) and not within(os.path.realpath(path), folder):
             # Commands can make links in the project, and so could choose what is let in.
-            notices.append(f"{source.locate(place)}: a link out of the project is left out. Name its target.")
+            notices.append(f"{source.path}, {spell(place)}: a link out of the project is left out. Name its target.")
             continue
         yield path
 

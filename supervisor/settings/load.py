@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from msgspec.structs import astuple
 
 from moh.policy.fence import Fence, within
+from moh.policy.globs import Glob, escape
+from moh.policy.patterns import Paths
 from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_rule
 from moh.policy.verdicts import Level
 from moh.supervisor.errors import UsageError
-from moh.supervisor.settings.anchors import as_seen_from_below, depends_on_root, literal
+from moh.supervisor.settings.anchors import pinned
 from moh.supervisor.settings.document import Document, parse_document
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.memory import Store
@@ -57,7 +59,9 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
     project = standing(
         fence, Store(own.state), will_run=flags.command not in _RUN_NOTHING, denies_only=flags.ignore_project_allows
     )
-    rules += [*_at_earlier_roots(rules, project.earlier_roots), *project.rules, *_own_files(fence, own, user)]
+    # A moh.json or .git planted in a subfolder moves the root, and must not move a deny off its files.
+    rules += [held for root in project.earlier_roots for rule in rules for held in pinned(rule, root, fence.project)]
+    rules += [*project.rules, *_own_files(fence, own, user)]
     files = [project.trusted, user] if project.trusted else [user]  # The first that sets a thing decides it.
     return Settings(
         project=fence.project,
@@ -88,9 +92,10 @@ def _read_user_file(own: Folders) -> Document:
     if source is None:
         return Document(Source(path, ""))
     status = os.stat(path)
-    if status.st_uid not in (0, os.geteuid()) and os.geteuid() != 0:
+    if status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o002:
         raise UsageError(
-            f"{path} belongs to another user, who would choose your rules. Set MOH_HOME to your own folder."
+            f"another user can change {path}, and so could choose your rules. "
+            "Make it yours and run `chmod o-w` on it, or set MOH_HOME to a folder of your own."
         )
     return parse_document(source)
 
@@ -134,21 +139,12 @@ def _passed_variables(flags: _Flags) -> list[str]:
     return flags.env or []
 
 
-def _at_earlier_roots(rules: list[Rule], roots: tuple[str, ...]) -> list[Rule]:
-    """A moh.json or .git planted in a subfolder moves the root, and must not move a deny off its files."""
-    return [
-        parse_rule(as_seen_from_below(rule.text, root)[-1], rule.effect, rule.source, rule.origin)
-        for root in roots
-        for rule in rules
-        if rule.effect is not Effect.ALLOW and depends_on_root(rule.text)
-    ]
-
-
 def _own_files(fence: Fence, own: Folders, user: Document) -> Iterator[Rule]:
     """config.json is often a link into a repository of dotfiles, which may be the project."""
     target = os.path.realpath(user.source.path)
     if within(target, fence.project) and not within(target, own.config):
-        yield parse_rule(f"write:{literal(target)}", Effect.DENY, "limit", Origin.SYSTEM)
+        only = Paths("root", target.lstrip("/"), Glob((), deep=True))
+        yield Rule(Effect.DENY, f"write:{escape(target)}", "limit", Origin.SYSTEM, "write", only)
 
 
 def _inside(fence: Fence, own: Folders) -> Iterator[str]:

@@ -135,7 +135,11 @@ def validate(source: Source, system: bool) -> dict[str, Any]:
 def json_schema() -> dict[str, Any]:
     from pydantic.json_schema import GenerateJsonSchema
 
-    generator = GenerateJsonSchema()
+    class Untitled(GenerateJsonSchema):
+        def field_title_should_be_set(self, schema: object) -> bool:
+            return False  # It would only be the key, mangled: "Bashallow".
+
+    generator = Untitled()
     return {"$schema": generator.schema_dialect, "title": "moh.json", **generator.generate(CONFIG)}
 
 

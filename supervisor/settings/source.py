@@ -38,9 +38,8 @@ class Source(Struct, frozen=True):
         except RecursionError:
             raise self._too_deep() from None
         except ValueError:
-            raise UsageError(
-                f"{self.path}, line {self._stray_line()}: this is not JSON. Text, such as a path, goes in double quotes."
-            ) from None
+            where = f"{self.path}, line {self._stray_line()}"
+            raise UsageError(f"{where}: this is not JSON. Put text, such as a path, in double quotes.") from None
         # json keeps the last of a repeated key, and the first may hold a deny.
         seen = set()
         for place, offset in self._places():
@@ -100,7 +99,7 @@ class Source(Struct, frozen=True):
 
 
 def spell(place: Place) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in place).removeprefix(".")
 
 
 def read_head(path: str) -> bytes:

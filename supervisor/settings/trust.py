@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from moh.policy.fence import Fence, within
 from moh.policy.rules import Effect, Origin, Rule, parse_rule, reaches_past_fence
 from moh.supervisor.errors import UsageError
-from moh.supervisor.settings.anchors import as_seen_from_below
+from moh.supervisor.settings.anchors import as_seen_from
 from moh.supervisor.settings.document import Document, parse_document
 from moh.supervisor.settings.memory import Memory, Store, digest
 from moh.supervisor.settings.project import is_marked, same_owner_upwards, upwards
@@ -34,7 +34,7 @@ class Standing(Struct, frozen=True):
     rules: tuple[Rule, ...]
     extensions: tuple[Extension, ...]
     trusted: Document | None  # The project's file, if its other settings count.
-    earlier_roots: tuple[str, ...]  # Folders above the project in which commands have run.
+    earlier_roots: tuple[str, ...]  # Folders above the project in which commands have run, until it is trusted.
     notices: tuple[str, ...]
 
 
@@ -123,7 +123,7 @@ def standing(fence: Fence, store: Store, *, will_run: bool, denies_only: bool) -
         tuple(rules),
         tuple(extension for memory in memories.values() for extension in memory.extensions),
         document if trusted and not denies_only else None,
-        earlier_roots,
+        () if trusted else earlier_roots,
         tuple(notices),
     )
 
@@ -135,8 +135,7 @@ def _restrictions(memory: Memory, project: str, origin: Origin) -> Iterator[Rule
             if memory.folder == project:
                 yield parse_rule(text, effect, path, origin)
             else:
-                for moved in as_seen_from_below(text, memory.folder):
-                    yield parse_rule(moved, effect, path, Origin.PROJECT)
+                yield from as_seen_from(project, parse_rule(text, effect, path, Origin.PROJECT), memory.folder)
 
 
 def _kept(memory: Memory, document: Document | None, project: str) -> Iterator[str]:
@@ -161,7 +160,7 @@ def _kept(memory: Memory, document: Document | None, project: str) -> Iterator[s
 def _waiting(document: Document, memory: Memory, withheld: dict[str, Rule], fence: Fence) -> Iterator[str]:
     path = document.source.path
     past = [text for text, rule in withheld.items() if reaches_past_fence(rule, fence)]
-    if new := [text for text in withheld if text not in set(past)]:
+    if new := [text for text, rule in withheld.items() if not reaches_past_fence(rule, fence)]:
         yield f"{path} has allows that a command could have written. They wait for `moh trust`: {_some(new)}."
     past += [name for name, _ in past_fence(document)]
     past += [f"extension {extension.name}" for extension in document.extensions if extension not in memory.extensions]
