@@ -14,8 +14,8 @@ from moh.policy.actions import FileAccess, PathFact
 from moh.policy.fence import Fence, Zone, within
 from moh.policy.globs import escape
 from moh.policy.paths import PathRules, Tool
-from moh.policy.precedence import by_rule, quote, winner
-from moh.policy.rules import Effect, Origin, Rule, normalise
+from moh.policy.precedence import by_level, by_rule, is_untrusted_allow, quote, winner
+from moh.policy.rules import Effect, Rule, normalise
 from moh.policy.verdicts import Decision, Level, Verdict
 
 MAX_PATH = 4096
@@ -50,7 +50,7 @@ class FileJudge:
         if rule and rule.effect is Effect.DENY:
             return by_rule(rule, subject)
         if self._level is Level.YOLO:
-            return Verdict(Decision.ALLOW, None, "level", f"the {self._level} level allows {subject}")
+            return by_level(self._level, subject)
         if zone is Zone.SCRATCH:
             return Verdict(Decision.ALLOW, None, "default", f"{subject} stays in the sandbox's own scratch space")
 
@@ -65,7 +65,7 @@ class FileJudge:
         if rule and rule.effect is Effect.ALLOW:
             verdict = by_rule(rule, subject)
         elif tool != "read" and self._level is Level.AUTO_ACCEPT:
-            verdict = Verdict(Decision.ALLOW, None, "level", f"the {self._level} level allows {subject}")
+            verdict = by_level(self._level, subject)
         elif rule:
             verdict = by_rule(rule, subject)
         elif zone is Zone.OUTSIDE:
@@ -85,8 +85,7 @@ class FileJudge:
             denies = [rule for path in {given, fact.resolved} for rule in self._rules.denies(denied_as, path)]
             others = self._rules.others(allowed_as, fact.resolved)
             if not within(fact.resolved, self._fence.project):
-                # An untrusted file's bare `read` must not open the rest of the machine.
-                others = [rule for rule in others if rule.pattern or rule.origin is not Origin.UNTRUSTED_PROJECT]
+                others = [rule for rule in others if not is_untrusted_allow(rule)]
             return winner([rule for rule in denies if rule.pattern or bare_denies] + others, self._rules.narrower)
 
         # An edit reads the file first, and whether its text matched would tell what the file holds.

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from moh.policy.actions import Browse, Connect, Fetch, Publish
 from moh.policy.addresses import LOCALHOST, Reach, contains, network, parse_host, reach
 from moh.policy.patterns import ACTING, ANY_HOST, LOOKING, PRIVATE, Hosts, Pages
-from moh.policy.precedence import by_rule, quote, strictness, winner
-from moh.policy.rules import Effect, Origin, Rule
+from moh.policy.precedence import by_level, by_rule, is_untrusted_allow, quote, strictness, winner
+from moh.policy.rules import Effect, Rule
 from moh.policy.urls import DEFAULT_PORTS, Url, parse_url
 from moh.policy.verdicts import Decision, Level, Verdict
 
@@ -116,7 +116,7 @@ class NetworkJudge:
         if verdict.decision is not Decision.ASK:
             return verdict
         if self._level is Level.YOLO:
-            return Verdict(Decision.ALLOW, None, "level", f"the {self._level} level allows {subject}")
+            return by_level(self._level, subject)
         return replace(verdict, remedies=(remedy,) if remedy else ())
 
 
@@ -149,7 +149,7 @@ def _host_matches(hosts: Hosts, target: _Target) -> bool:
 def _opens(allow: Rule, kind: Reach) -> bool:
     """Whether an allow that matches a private address names it closely enough."""
     hosts = _hosts(allow)
-    if allow.origin is Origin.UNTRUSTED_PROJECT:
+    if is_untrusted_allow(allow):
         return False
     if kind is Reach.METADATA:
         return hosts.is_range and network(hosts.host).num_addresses == 1

@@ -7,12 +7,17 @@ never beaten, and an allow of an untrusted moh.json beats only what its own file
 from collections.abc import Callable, Iterable, Sequence
 
 from moh.policy.rules import Effect, Origin, Rule
-from moh.policy.verdicts import Decision, Verdict
+from moh.policy.verdicts import Decision, Level, Verdict
 
 Narrower = Callable[[Rule, Rule], bool]  # Whether an allow lies strictly inside another rule.
 
 _STRICTNESS = {Decision.ALLOW: 0, Decision.ASK: 1, Decision.DENY: 2}
 _VERBS = {Effect.ALLOW: "allows", Effect.ASK: "asks about", Effect.DENY: "denies"}
+
+
+def is_untrusted_allow(rule: Rule) -> bool:
+    """Such a rule opens nothing past the fence."""
+    return rule.effect is Effect.ALLOW and rule.origin is Origin.UNTRUSTED_PROJECT
 
 
 def beaten(rule: Rule, matching: Iterable[Rule], narrower: Narrower) -> bool:
@@ -21,7 +26,7 @@ def beaten(rule: Rule, matching: Iterable[Rule], narrower: Narrower) -> bool:
         return False
     return any(
         allow.effect is Effect.ALLOW
-        and (allow.origin is not Origin.UNTRUSTED_PROJECT or allow.source == rule.source)
+        and (not is_untrusted_allow(allow) or allow.source == rule.source)
         and narrower(allow, rule)
         for allow in matching
     )
@@ -45,6 +50,10 @@ def _rank(rule: Rule) -> tuple[int, bool, int, str, str]:
 
 def by_rule(rule: Rule, subject: str) -> Verdict:
     return Verdict(Decision(rule.effect), rule.text, rule.source, f"`{rule.text}` {_VERBS[rule.effect]} {subject}")
+
+
+def by_level(level: Level, subject: str) -> Verdict:
+    return Verdict(Decision.ALLOW, None, "level", f"the {level} level allows {subject}")
 
 
 def strictness(verdict: Verdict) -> tuple[int, bool]:

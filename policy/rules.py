@@ -102,7 +102,7 @@ def reaches_past_fence(rule: Rule, fence: Fence) -> bool:
         if pattern.is_range:
             return addresses.reach(pattern.host) is not addresses.Reach.PUBLIC
         return pattern.host == patterns.PRIVATE or pattern.host.rpartition(".")[2] == addresses.LOCALHOST
-    return False
+    return rule.tool == "read"
 
 
 def check_rule(rule: Rule, fence: Fence) -> None:

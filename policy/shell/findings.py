@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import dropwhile
 
 from moh.policy.rules import normalise
 from moh.policy.shell import programs
@@ -84,7 +85,8 @@ class Findings:
             return places
         if UNKNOWN in name or "=" in name or name in programs.RESERVED:
             self.doubt(span, "which program this runs")
-            self.wrapped(span, argv, places)
+            if rest := tuple(dropwhile(programs.RESERVED.__contains__, argv)):
+                self.wrapped(span, rest, places)
             return places
         after = self._destinations(argv[1:], places) if name == "cd" else places
         moves_to = tuple(filter(None, after)) if name == "cd" and None not in after else ()

@@ -15,7 +15,7 @@ from moh.policy.commands import CommandRules, narrower, words_of
 from moh.policy.fence import Fence, Zone
 from moh.policy.files import FileJudge
 from moh.policy.patterns import Words
-from moh.policy.precedence import by_rule, quote, strictness, winner
+from moh.policy.precedence import by_level, by_rule, quote, strictness, winner
 from moh.policy.rules import Effect, Origin, Rule, spell_command
 from moh.policy.shell import programs
 from moh.policy.shell.script import MAX_BYTES, MAX_DEPTH, UNKNOWN, Command, Doubt, Part, Redirect, TooComplex
@@ -137,7 +137,7 @@ class ShellJudge:
         if self._bare and (self._bare.effect is not Effect.ASK or not self._open):
             return by_rule(self._bare, subject)
         if self._open:
-            return Verdict(Decision.ALLOW, None, "level", f"the {self._level} level allows {subject}")
+            return by_level(self._level, subject)
         return default
 
     def _not_understood(self, source: str, why: str) -> Verdict:
@@ -176,6 +176,8 @@ def _why_not(command: Command, subject: str) -> str:
     if command.variables:
         name = command.variables[0].lstrip(UNKNOWN).partition("=")[0].replace(UNKNOWN, "…")
         return f"no rule allows {subject} with {quote(name)} set"
+    if command.words[0] == "cd":
+        return f"{subject} may lead out of the project"
     if programs.alters_shell(command.words):
         return f"{subject} can change what later commands do, so a rule must spell out all of it"
     return f"no rule allows {subject}"

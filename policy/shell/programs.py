@@ -21,7 +21,6 @@ WRAPPERS: dict[str, tuple[str, int]] = {
     "chroot": ("", 1),
     "chrt": ("", 1),
     "command": ("", 0),
-    "coproc": ("", 0),
     "doas": ("-u -C", 0),
     "env": ("-u -C -a --unset --chdir --argv0", 0),
     "exec": ("-a", 0),

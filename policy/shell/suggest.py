@@ -32,11 +32,11 @@ _DESTRUCTIVE = _one_of(
     """rm rmdir unlink shred mv cp dd ln install tee truncate chmod chown chgrp kill pkill killall mkfs.* find sed
     tar unzip patch rsync scp ssh curl wget nc su"""
 )
-# Matched against a command's first words, joined by spaces.
+# Matched against a command's first words, each followed by a space.
 _DESTRUCTIVE_SUBCOMMANDS = re.compile(
-    r"git (?:push|reset|clean|checkout|restore|rm|branch|tag|config|rebase|remote|worktree|submodule|reflog|bisect"
-    r"|filter-branch|update-ref|gc|prune)|(?:docker|podman)(?: compose)? (?:run|exec)|kubectl exec|gh api"
-    r"|\S+(?: \S+)* (?:delete|destroy|drop|clear|prune|purge|rm|rmi|remove|uninstall|publish|apply|deploy|kill)"
+    r"(?:git (?:push|reset|clean|checkout|restore|branch|tag|config|rebase|remote|worktree|submodule|reflog|bisect"
+    r"|filter-branch|update-ref|gc)|(?:docker|podman)(?: compose)? (?:run|exec)|kubectl exec|gh api"
+    r"|\S+(?: \S+)? (?:delete|destroy|drop|clear|prune|purge|rm|rmi|remove|uninstall|publish|apply|deploy|kill)) "
 )
 # First words that say little without the next one.
 _NEEDS_ANOTHER = re.compile(
@@ -48,26 +48,26 @@ _NEVER_BARE = _one_of(
     "git npm pnpm yarn npx uvx bunx uv pip3? cargo go docker podman kubectl gh aws az gcloud helm terraform"
 )
 _SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
-_SPEAKS_OF_A_SECRET = re.compile(
-    r"""(?:-.*|.*(?=[=:])|.*_(?=\w*\Z))?(?:token|secret|pass(?:w(?:or)?d|phrase)?|key|auth\w*|credentials?|bearer)(?:[=:].*)?
-    | .*(?:token|secret|passw(?:or)?d|key)[=:].* | -[up].+ | -u | --user | login""",
-    re.VERBOSE | re.IGNORECASE,
+# A value after a word or an option that commonly introduces a secret.
+_INTRODUCES_SECRET = re.compile(
+    r"(?:token|secret|pass(?:w(?:or)?d|phrase)?|key|auth|bearer|credentials?|login)[ =:]\S| -p ?\S| -(?:u|-user) ?\S*:",
+    re.IGNORECASE,
 )
-_SHOWABLE = re.compile(r"(?:https?://)?[\w./~+,:%-]{1,100}|--[\w-]+=[\w./-]{1,20}|\[")
+_SHOWABLE = re.compile(r"(?:https?://)?[\w./~+,:%*-]{1,100}|--[\w-]+=[\w./-]{1,20}|\[")
 _RANDOM = re.compile(r"(?=[a-z]*[0-9])[a-z0-9]{16}|[a-z0-9]{24}|(?<![a-z])(?:sk|gh[opsu]|xox[abp]|glpat)[-_]", re.I)
 _SHOWABLE_VARIABLE = re.compile(r"(?:PYTHONPATH|NODE_PATH|[A-Z]+_ENV)=[\w./:-]{1,40}")
 
 
 def suggest(command: Command, source: str) -> Words | None:
     """`source` is the command as it is written."""
-    words = command.words
+    words = command.words[: _MAX_WORDS + 1]
     count = len(words) if programs.alters_shell(words) else _count(words)
     if not count or count > _MAX_WORDS or not all(map(_SHOWABLE_VARIABLE.fullmatch, command.variables)):
         return None
     chosen = words[:count]
     if not all(_SHOWABLE.fullmatch(word) and not _RANDOM.search(word) for word in chosen):
         return None
-    if any(_SPEAKS_OF_A_SECRET.fullmatch(word) for word in chosen[1:]):
+    if _INTRODUCES_SECRET.search(" ".join(chosen)):
         return None
     # A here-document may have supplied a word.
     first_line = source.partition("\n")[0]
@@ -77,18 +77,20 @@ def suggest(command: Command, source: str) -> Words | None:
 def is_destructive(words: Words) -> bool:
     """Whether more arguments after these could do harm of another order."""
     program = program_of(words[0])
+    # After an option, any word may be the subcommand.
+    starts = range(1, len(words)) if "".join(words[1:2]).startswith("-") else (1,)
     return bool(
         _DESTRUCTIVE.fullmatch(program)
-        or any(_DESTRUCTIVE_SUBCOMMANDS.fullmatch(" ".join((program, *words[1:end]))) for end in (2, 3))
+        or any(_DESTRUCTIVE_SUBCOMMANDS.match(" ".join((program, *words[at : at + 2], ""))) for at in starts)
         or any(is_destructive(inner) for inner in programs.wrapped(words))
     )
 
 
 def _count(words: Words) -> int:
-    """How many of the first words make the rule. None do, if no rule of them would be narrow."""
+    """How many of the first words make the rule. 0 if no rule of them would be narrow."""
     program = program_of(words[0])
     if (start := _start_of_inner(words)) is not None:
-        count = _count(words[start:]) if words[start:] and start < _MAX_WORDS and words[start][:1] != "-" else 0
+        count = _count(words[start:]) if words[start:] and not words[start].startswith("-") else 0
         return count and start + count
     if _BY_NAME.fullmatch(program):
         return 1
@@ -96,8 +98,9 @@ def _count(words: Words) -> int:
     if is_destructive(words) or program in ("cd", "command"):
         return len(words) if has_operand else 0
     if _INTERPRETERS.fullmatch(program) or program in programs.SHELLS or program in programs.WRAPPERS:
-        inline = any(re.fullmatch(r"-[a-zA-Z]*[ceEpr]?|--eval", word) and word != "-V" for word in words[1:2])
-        return len(words) if (has_operand and not inline) or words[1:] in (("--version",), ("-V",)) else 0
+        # After an option the next word may be code, and with no script the code comes from the input.
+        names_script = has_operand and not words[1].startswith("-")
+        return len(words) if names_script or words[1:] in (("--version",), ("-V",)) else 0
     count = 2
     if _NEEDS_ANOTHER.fullmatch(" ".join((program, *words[1:2]))):
         count = 3

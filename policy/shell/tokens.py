@@ -77,6 +77,7 @@ class Lexer:
         self._text, self._keywords = text, keywords
         self._at = span[0]
         self._heredoc: Heredoc | None = None  # Opened on this line, with its body still to come.
+        self._lost = False  # After one here-document with no clear end, looking for the next one's is wasted time.
         for node in self._flatten(nodes):
             self._take(node)
         self._skip_to(span[1])
@@ -121,8 +122,9 @@ class Lexer:
         if not found or found[0] != name or found.end() != end:
             token.kind = Kind.STRAY
         elif name in ("<<", "<<-"):
-            token.heredoc = None if self._heredoc else find_heredoc(self._text, start)
-            token.kind = kind if token.heredoc else Kind.STRAY
+            token.heredoc = None if self._heredoc or self._lost else find_heredoc(self._text, start)
+            self._lost = token.heredoc is None
+            token.kind = Kind.STRAY if self._lost else kind
             self._heredoc = self._heredoc or token.heredoc
         self.tokens.append(token)
 

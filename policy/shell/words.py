@@ -71,7 +71,7 @@ class Word:
             elif kind in ("substitution", "process"):
                 substituted = substitute(found.start())
                 self.clear &= substituted is not None
-                at, piece = substituted or (at, UNKNOWN)
+                at, piece = substituted or (end, UNKNOWN)
                 piece = piece if quoted else UNKNOWN  # Unquoted, it is split and globbed.
             elif kind == "bare":
                 bare.append(piece)

@@ -1,0 +1,135 @@
+import pytest
+
+from moh.policy.actions import FileAccess
+from moh.policy.paths import PathRules
+from moh.policy.rules import Origin
+from moh.policy.verdicts import Level
+from tests.policy.judging import FENCE, PROJECT, decide, fact, judge, rules
+
+
+@pytest.mark.parametrize(
+    ("glob", "denied", "free"),
+    [
+        ("secrets/**", ["secrets", "secrets/a/b", "secrets/a\nb"], ["lib/secrets/a", "secrets2"]),
+        (".env", [".env", "a/.env", "a/.env/b", "/etc/.env"], ["a.env", ".envrc", ".env\n"]),
+        ("build/", ["a/build/b"], ["builds"]),
+        ("./build", ["build/a"], ["a/build"]),
+        ("*.pem", ["a/b\n.pem", ".pem", "/etc/a.pem"], ["a.pem2"]),
+        ("**/keys/*.[kp]?y", ["keys/a.key", "a/keys/b.pay/c"], ["keys/a/b.key"]),
+        ("/data/**", ["/data/a", "data/a"], ["a/data/b"]),
+        ("~/.ssh", ["/home/me/.ssh/id"], [".ssh/id"]),
+        ("../outside", ["/srv/outside/a"], ["outside"]),
+        ("app/[id]/**", ["app/[id]/a", "app/i/a"], ["app/x/a"]),
+        ("#a \\*", ["#a *"], ["#a b"]),
+        ("srv", ["srv"], ["a"]),
+        ("*a*a*a*a*a*a*a*a*b", ["a" * 250 + "b"], ["a" * 250]),
+    ],
+)
+def test_what_a_deny_covers(glob, denied, free):
+    paths = PathRules(rules("deny", f"read:{glob}"), FENCE)
+    found = [name for name in denied + free if paths.denial("read", name if name[0] == "/" else f"{PROJECT}/{name}")]
+    assert found == denied
+
+
+@pytest.mark.parametrize(
+    ("glob", "allowed", "asked"),
+    [
+        ("*.md", ["a.md"], ["docs/a.md", "a.md/b", "a.md\n"]),
+        ("**/*.md", ["a.md", "docs/a.md"], ["a.py"]),
+        ("src/*", ["src/a"], ["src/a/b"]),
+        ("src", ["src/a/b"], ["lib/src/a", "src2"]),
+        (f"{PROJECT}/src/**", ["src/a"], ["a"]),
+        ("**", ["a/b"], ["../a", "moh.json", "a/MOH.json", ".git/config", "a/.git/hooks/b"]),
+        ("docs/**", ["docs/a"], ["docs/to-key"]),
+    ],
+)
+def test_what_an_allow_covers(glob, allowed, asked):
+    assert [name for name in allowed + asked if decide(f"write:{name}", [f"write:{glob}"]) == "allow"] == allowed
+
+
+@pytest.mark.parametrize(
+    ("path", "allow", "deny", "expected"),
+    [
+        ("tests/a.pem", "write:tests/*.pem", "write:*.pem", "allow"),
+        (".env.example", "write:.env.example", "write:.env*", "allow"),
+        ("src/a/b.py", "write:src/**/*.py", "write:src", "allow"),
+        ("src/a", "write:src/**", "write", "allow"),
+        ("data/a/b", "write:data/a/**", "write:/data", "allow"),
+        ("a.pem", "write:*.pem", "write:*.pem", "deny"),
+        ("a.pem", "write:**/*.pem", "write:*.pem", "deny"),
+        ("src/a", "write:src/**/*", "write:src/", "deny"),
+        ("src/a", "write:src/*", "write:src/*", "deny"),
+        ("src/a", "write:**/a", "write:src/**", "deny"),
+        ("src/a", "write:src/*", "write:src/?", "deny"),
+    ],
+)
+def test_only_a_glob_inside_a_deny_beats_it(path, allow, deny, expected):
+    assert decide(f"write:{path}", [allow], [deny]) == expected
+    paths = PathRules(rules("allow", allow) + rules("deny", deny), FENCE)
+    assert bool(paths.denial("write", fact(f"{PROJECT}/{path}").resolved)) == (expected == "deny")
+
+
+def test_a_deny_matches_the_name_given_or_the_resolved_path():
+    for name in ("docs/to-key", "secrets/to-app", "src/../secrets//key"):
+        assert decide(f"read:{name}", deny=["read:secrets/**"], level=Level.YOLO) == "deny"
+
+
+def test_edit_rules():
+    assert decide("write:docs/guide.md", ["edit:docs/**"]) == "ask"
+    assert decide("write:docs/guide.md", ["write"], ["edit:docs/**"]) == "deny"
+    assert decide("write:docs/new.md", ["write"], ["edit:docs/**"]) == "allow"
+    assert decide("edit:docs/guide.md", ["edit"], ["write:docs/**"]) == "deny"
+    assert decide("edit:secrets/key", ["edit"], ["read:secrets/**"]) == "deny"
+
+
+def test_the_workers_view():
+    paths = PathRules(rules("deny", "read:*.pem", "read:/etc/hosts", "edit:docs/**"), FENCE)
+    assert paths.bars_reading and paths.bars_writing
+    assert paths.denial("read", "/etc/a.pem") and not paths.denial("read", "/etc/a.pem", floating=False)
+    assert paths.denial("read", "/etc/hosts", floating=False)
+    assert paths.denial("edit", f"{PROJECT}/docs/a") and not paths.denial("write", f"{PROJECT}/docs/a")
+    paths = PathRules(rules("deny", "write") + rules("allow", "read:a"), FENCE)
+    assert not paths.bars_reading
+    assert paths.denial("write", f"{PROJECT}/a") and not paths.denial("write", "/tmp/a")
+
+
+def test_reading_outside():
+    grant = (FileAccess("read", "/srv/outside/a"),)
+    asked = judge("read:src/out/a", level=Level.AUTO_ACCEPT)
+    assert (asked.decision, asked.grants, asked.remedies) == ("ask", grant, ("read:/srv/outside/a",))
+    allowed = judge("read:src/out/a", ["read:../outside/**"])
+    assert (allowed.decision, allowed.grants) == ("allow", grant)
+    assert decide("read:src/out/a", more=rules("allow", "read", origin=Origin.UNTRUSTED_PROJECT)) == "ask"
+
+
+@pytest.mark.parametrize("name", ["../a", "~/a", "moh.json", ".git/hooks/pre-push"])
+def test_a_write_that_no_rule_allows(name):
+    verdict = judge(f"write:{name}", ["write"], level=Level.AUTO_ACCEPT)
+    assert (verdict.decision, verdict.source, verdict.remedies, len(verdict.grants)) == ("ask", "limit", (), 1)
+    assert decide(f"write:{name}", level=Level.YOLO) == "allow"
+
+
+def test_scratch_is_free():
+    verdict = judge("write:/tmp/a")
+    assert (verdict.decision, verdict.grants) == ("allow", ())
+
+
+@pytest.mark.parametrize(
+    ("action", "remedies"),
+    [
+        ("write:src/a/b.py", ("write:src/a/**",)),
+        ("edit:README.md", ("edit:README.md",)),
+        ("write:.github/workflows/ci.yml", ("write:.github/workflows/ci.yml",)),
+        ("write:app/[id]/a", ("write:app/\\[id]/**",)),
+        ("write:./~", ("write:\\~",)),
+        ("write:*", ("write:\\*",)),
+        ("write:a\nb", ()),
+    ],
+)
+def test_remedies(action, remedies):
+    assert judge(action).remedies == remedies
+
+
+@pytest.mark.parametrize("name", ["a\0b", "a/" * 3000], ids=["NUL", "long"])
+def test_an_impossible_path_is_refused(name):
+    assert decide(f"read:{name}", level=Level.YOLO) == "deny"

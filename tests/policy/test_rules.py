@@ -1,0 +1,153 @@
+import re
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from moh.policy.actions import Browse, Connect, Fetch, FileAccess, Shell
+from moh.policy.rules import BadRule, Origin, check_rule, parse_action, reaches_past_fence, spell_command
+from tests.policy.judging import FENCE, PROJECT, decide, judge, rules
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("shell:ls", "did you mean `bash`"),
+        ("wrte:a", "did you mean `write`"),
+        ("Bash", "did you mean `bash`"),
+        ("Bash(git push)", "a colon follows"),
+        ("bash git push", "a colon follows"),
+        ("", "use one of bash, read"),
+        ("grep:src/**", "judged as `read`"),
+        ("glob", "judged as `read`"),
+        ("bash:", "empty"),
+        ("read:  ", "empty"),
+        ("bash:''", "no program"),
+        ("bash:a && b", "shell syntax"),
+        ("bash:a > b", "shell syntax"),
+        ("bash:a $(b)", "shell syntax"),
+        ("bash:a\nb", "line break"),
+        ("bash:git\xa0push", "invisible"),
+        ("bash:git push:*", "no wildcard"),
+        ("bash:a 'b", "not closed"),
+        ("bash:'git push'", "separate the words"),
+        ("bash:A=1 git push", "sees through variables"),
+        ("read:!keep", "means nothing"),
+        ("read:$HOME/.ssh", "means nothing"),
+        ("read:~root/.ssh", "means nothing"),
+        ("read:*.{pem,key}", "means nothing"),
+        ("read:secrets\\key", "means nothing"),
+        ("read:a[b", "stray"),
+        ("read:[z-a]", "bad character range"),
+        ("read:*/../a", "cannot follow"),
+        ("net:https://example.com", "takes a host"),
+        ("net:example.com:70000", "not a port"),
+        ("net:example.com:", "not a port"),
+        ("net:192.168.*", "wildcard"),
+        ("net:10.0.0.0/33", "network"),
+        ("net:a b", "not a host name"),
+        ("fetch:example.com", "https://example.com/**"),
+        ("fetch:ftp://example.com/**", "http://"),
+        ("fetch:https://example.com/a?b", "query"),
+        ("browser:clik https://example.com/**", "did you mean `click`"),
+        pytest.param("bash:" + "a " * 3000, "at most 4,096", id="long"),
+    ],
+)
+def test_a_bad_rule_says_what_to_write(text, advice):
+    with pytest.raises(BadRule, match=re.escape(advice)):
+        rules("deny", text)
+
+
+def test_only_a_whole_tool_can_ask():
+    with pytest.raises(BadRule, match="whole tool"):
+        rules("ask", "net:example.com")
+
+
+def test_stray_space_changes_nothing():
+    assert rules("deny", " bash: git \t push \r\n")[0].pattern == rules("deny", "bash:git push")[0].pattern
+
+
+@pytest.mark.parametrize("words", [("git", "status"), ("a", "b c", "it's", "", "$x;*", "#"), ("~/bin/é", "--a=b")])
+def test_a_spelled_command_parses_back(words):
+    (rule,) = rules("allow", spell_command(words))
+    assert rule.pattern.words == words
+    assert msgspec.json.decode(msgspec.json.encode(rule), type=type(rule)) == rule
+
+
+def test_what_reaches_past_the_fence():
+    past = ["net:private", "net:localhost:1", "net:a.localhost", "net:10.0.0.0/8", "net:2130706433", "net:[::1]"]
+    past += ["net:169.254.169.254", "read:/etc/**", "read:~/.ssh", "read:../a", "read:src/../../a", "read"]
+    inside = ["net", "net:example.com", "net:8.8.8.8", "read:src/**", f"read:{PROJECT}/a", "bash", "write", "fetch"]
+    assert [rule.text for rule in rules("allow", *past, *inside) if reaches_past_fence(rule, FENCE)] == past
+    assert not any(reaches_past_fence(rule, FENCE) for rule in rules("deny", *past))
+
+
+@pytest.mark.parametrize("text", ["write:../a", "edit:~/a", "write:/srv/**", "write:moh.json", "write:.git/hooks/*"])
+def test_an_allow_of_a_write_that_is_always_asked_is_an_error(text):
+    check_rule(rules("deny", text)[0], FENCE)
+    with pytest.raises(BadRule, match="every time"):
+        check_rule(rules("allow", text)[0], FENCE)
+
+
+@pytest.mark.parametrize(
+    ("text", "action"),
+    [
+        ("bash:a && b\n", Shell("a && b\n", "/cwd")),
+        ("read:a/../b", FileAccess("read", "/cwd/a/../b")),
+        ("write:~/a", FileAccess("write", "/home/a")),
+        ("fetch:file:///a", Fetch("file:///a")),
+        ("browser:click https://a.example/", Browse("click", "https://a.example/")),
+        ("net:[::1]:80", Connect("::1", 80)),
+        ("net:example.com", Connect("example.com")),
+    ],
+)
+def test_actions_are_spelled_like_rules(text, action):
+    assert parse_action(text, "/cwd", "/home") == action
+
+
+@pytest.mark.parametrize("text", ["bash", "bash: ", "shell:ls", "net:a:b", "browser:click", "browser:hit https://a/"])
+def test_a_bad_action_is_refused(text):
+    with pytest.raises(BadRule):
+        parse_action(text, "/cwd", "/home")
+
+
+@pytest.mark.parametrize(
+    ("action", "wide", "narrow"),
+    [
+        ("bash:git push origin", "bash:git push", "bash:git push origin"),
+        ("write:src/gen/a", "write:src/**", "write:src/gen/**"),
+        ("net:a.example.com:443", "net:*.example.com", "net:a.example.com"),
+        ("fetch:https://example.com/a/b", "fetch:https://example.com/**", "fetch:https://example.com/a/**"),
+    ],
+)
+def test_who_may_beat_a_deny(action, wide, narrow):
+    def outcome(denier, allower, deny=wide, allow=narrow, effect="deny"):
+        return decide(action, more=rules(effect, deny, origin=denier) + rules("allow", allow, origin=allower))
+
+    untrusted, tool = Origin.UNTRUSTED_PROJECT, wide.partition(":")[0]
+    assert outcome(Origin.USER, Origin.PROJECT) == outcome(untrusted, Origin.FLAG) == "allow"
+    assert outcome(untrusted, untrusted) == "allow"
+    assert outcome(Origin.USER, untrusted) == outcome(Origin.SYSTEM, Origin.FLAG) == "deny"
+    assert outcome(Origin.USER, Origin.FLAG, deny=narrow, allow=wide) == "deny"
+    assert outcome(Origin.USER, Origin.FLAG, deny=narrow) == "deny"
+    assert outcome(Origin.USER, Origin.FLAG, deny=tool, effect="ask") == "allow"
+    assert outcome(Origin.USER, untrusted, deny=tool, effect="ask") == "ask"
+    assert outcome(Origin.USER, Origin.FLAG, deny=tool, allow=tool, effect="ask") == "ask"
+
+
+def test_a_verdict_names_its_rule_source_and_part():
+    given = rules("deny", "bash:git push", origin=Origin.USER, source="/config.json")
+    verdict = judge("bash:ls && git -C . push -f", allow=["bash"], more=given)
+    assert (verdict.rule, verdict.source, verdict.spans) == ("bash:git push", "/config.json", ((6, 22),))
+    assert "`git -C . push -f`" in verdict.reason
+
+
+def test_slow_libraries_load_only_when_needed():
+    script = (
+        "import sys; from tests.policy.judging import judge;"
+        "judge('read:a', deny=['read:secrets/**', 'read:.env']); judge('bash:echo $((1))', allow=['bash']);"
+        "print(*sorted({'pathspec', 'tree_sitter'} & set(sys.modules)), end='')"
+    )
+    root = __file__.partition("/tests/policy/")[0]
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=root) == b""
