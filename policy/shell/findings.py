@@ -99,9 +99,10 @@ class Findings:
         with self.nested():
             self._unwrap(span, argv, places)
 
-    def backticks(self, span: Span, text: str, places: Places) -> None:
+    def substituted(self, span: Span, text: str, places: Places) -> None:
+        """Reads the text of a substitution by itself, as bash does with what is between backticks."""
         if "\\" in text:
-            self.doubt(span, "a backslash between backticks")
+            self.doubt(span, "a backslash in this substitution")
         self._read_inner(span, text, places, self._wrapped)
 
     def redirect(self, span: Span, operator: str, target: str, places: Places) -> None:

@@ -17,6 +17,7 @@ from moh.policy.shell.script import UNKNOWN, Part, Span
 from moh.policy.shell.tokens import BLOCKS, GROUPS, Kind, Lexer, Token, is_compound
 from moh.policy.shell.words import PLAIN, Word
 
+_MAX_PLAIN_WORDS = 100
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _STATEMENTS = {name for name in GROUPS if not name.endswith("_expression")}
 _ENDS_COMMAND = (Kind.CONNECTOR, Kind.NEWLINE, Kind.KEYWORD)
@@ -33,6 +34,10 @@ def read_script(text: str, cwd: str, home: str, tmp: str) -> tuple[Part, ...]:
 
 
 def _read(text: str, places: Places, findings: Findings) -> None:
+    words = text.split(" ", _MAX_PLAIN_WORDS)
+    if all(map(PLAIN.fullmatch, words)):  # There is no syntax to parse, and the grammar is slow to load.
+        findings.command((0, len(text)), [(word, word) for word in words], places)
+        return
     root = syntax.parse(text)
     if root.has_error:
         findings.doubt((0, len(text)), "its syntax")
@@ -176,13 +181,16 @@ class _Reader:
         if not word.clear:
             self._findings.doubt((start, end), "this expansion or quoting")
         for inner in word.backticks:
-            self._findings.backticks((start, end), inner, places)
+            self._findings.substituted((start, end), inner, places)
         return word.value
 
     def _substitute(self, start: int, places: Places) -> tuple[int, str] | None:
         opening = self._root.descendant_for_byte_range(start, start + 2)
         node = opening and opening.parent
         if not node or node.type not in _SUBSTITUTIONS or node.start_byte != start:
+            # tree-sitter misses some, as after an indent in a here-document. A guess at the end serves the denies.
+            if (end := self._text.find(")", start)) > 0:
+                self._findings.substituted((start, end + 1), self._text[start + 2 : end], places)
             return None
         span = (start, node.end_byte)
         if (printed := self._printed_heredoc(span)) is not None:

@@ -4,7 +4,6 @@ import re
 import time
 from functools import cache
 
-import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from moh.policy.shell.script import MAX_NODES, MAX_PARSE_SECONDS, MAX_PIPES, TooComplex
@@ -16,6 +15,8 @@ _LEADING_BACKSLASH = re.compile(rb"\n\\(?=[\w.\[])")
 
 @cache
 def _language() -> Language:
+    import tree_sitter_bash
+
     return Language(tree_sitter_bash.language())
 
 

@@ -147,7 +147,8 @@ def test_slow_libraries_load_only_when_needed():
     script = (
         "import sys; from tests.policy.judging import judge;"
         "judge('read:a', deny=['read:secrets/**', 'read:.env']); judge('bash:echo $((1))', allow=['bash']);"
-        "print(*sorted({'pathspec', 'tree_sitter'} & set(sys.modules)), end='')"
+        "judge('bash:git status', allow=['bash:git status']);"
+        "print(*sorted({'pathspec', 'tree_sitter_bash'} & set(sys.modules)), end='')"
     )
     root = __file__.partition("/tests/policy/")[0]
     assert subprocess.check_output([sys.executable, "-c", script], cwd=root) == b""

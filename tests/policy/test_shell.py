@@ -75,6 +75,7 @@ def test_a_rule_may_spell_out_a_wrapper_a_variable_or_a_change_to_the_shell():
         *("bash -o pipefail -lc 'a; sh -c \"git push\"'", "eval git push", "trap 'git push' EXIT", "a `b` `git push`"),
         *("a <(git push)", "a ${b:-$(git push)}", "a=($(git push))", "a <<X\n$(git push)\nX", "a <<X\n`git push`\nX"),
         *("f() { git push; }", "case a in a) git push;; esac", "[[ $(git push) ]]", "while a; do git push; done"),
+        "a <<X\n  $(git push)\nX",
         *("for ((;;)); do git push; done", "git push\necho 'unclosed", "a\n\\git push", "a $((1 + $(git push)))"),
     ],
 )
