@@ -14,7 +14,7 @@ from moh.supervisor.settings.source import Place, Source, spell
 from moh.supervisor.settings.values import Endpoint, Extension, Sandbox
 from moh.worker.protocol import Guarantee
 
-_LIMIT_NAMES = {"memoryMb": "memory_mb", "processes": "processes", "scratchMb": "scratch_mb", "outputMb": "output_mb"}
+LIMIT_FIELDS = {"memoryMb": "memory_mb", "processes": "processes", "scratchMb": "scratch_mb", "outputMb": "output_mb"}
 
 
 class Entry(Struct, frozen=True):
@@ -34,7 +34,7 @@ class Document(Struct, frozen=True):
     fallbacks: tuple[str, ...] | None = None
     extensions: tuple[Extension, ...] = ()
     sandbox: Sandbox = Sandbox()
-    limits: tuple[tuple[str, int], ...] = ()  # Those it sets, by their names in Limits.
+    limits: tuple[tuple[str, int], ...] = ()  # Only those it sets.
     chromium: str | None = None
     forbidden_levels: frozenset[Level] = frozenset()
     forbidden_waivers: frozenset[Guarantee] = frozenset()
@@ -87,7 +87,7 @@ def parse_document(source: Source, system: bool = False) -> Document:
             env=tuple(sandbox.get("env", ())),
             waive=frozenset(map(Guarantee, sandbox.get("waive", ()))),
         ),
-        limits=tuple((_LIMIT_NAMES[name], amount) for name, amount in sandbox.get("limits", {}).items()),
+        limits=tuple(sandbox.get("limits", {}).items()),
         chromium=_absolute(source, chromium) if chromium and "/" in chromium else chromium,
         forbidden_levels=frozenset(map(Level, content.get("forbidLevels", ()))),
         forbidden_waivers=frozenset(Guarantee if waivers is True else map(Guarantee, waivers)),

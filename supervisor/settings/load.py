@@ -13,7 +13,7 @@ from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_ru
 from moh.policy.verdicts import Level
 from moh.supervisor.errors import UsageError
 from moh.supervisor.settings.anchors import pinned
-from moh.supervisor.settings.document import Document, parse_document
+from moh.supervisor.settings.document import LIMIT_FIELDS, Document, parse_document
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.memory import Store
 from moh.supervisor.settings.project import bare_fence, find_project, why_unfenceable, working_folder
@@ -78,7 +78,7 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
             read=tuple(path for file in files for path in file.sandbox.read),
             env=tuple(dict.fromkeys([*(name for file in files for name in file.sandbox.env), *passed])),
             sockets=tuple(path for file in files for path in file.sandbox.sockets),
-            limits=Limits(**{name: amount for file in reversed(files) for name, amount in file.limits}),
+            limits=Limits(**{LIMIT_FIELDS[key]: amount for file in reversed(files) for key, amount in file.limits}),
             waive=user.sandbox.waive,
         ),
         chromium=next((file.chromium for file in files if file.chromium), None),

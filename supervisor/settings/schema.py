@@ -37,12 +37,12 @@ def _file(**keys: core.TypedDictField) -> CoreSchema:
 
 
 _TEXT = core.str_schema(pattern=r"^[^\x00]+$")
-_NAME = core.str_schema(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
+_NAME = core.str_schema(pattern=r"^[^\x00-\x20/]+$")
 _VARIABLE = core.str_schema(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
-_ROUTE = core.str_schema(pattern=r"^[^/\s]+(/\S+)?$")
+_ROUTE = core.str_schema(pattern=r"^[^\x00-\x20/]+(/[^\x00-\x20]+)?$")
 _PATTERN_MEANS = {
     _TEXT["pattern"]: "text that is not empty and has no NUL character",
-    _NAME["pattern"]: "a name of letters, digits, dots, dashes and underscores",
+    _NAME["pattern"]: "a name with no space, slash or control character",
     _VARIABLE["pattern"]: "the name of an environment variable, without $ and without its value",
     _ROUTE["pattern"]: "spelled endpoint/model",
 }
@@ -148,7 +148,7 @@ _SHOULD_BE = {
     "list_type": "a list, in [ ]",
     "string_type": "text, in double quotes",
     "string_unicode": "text with no half of a surrogate pair",
-    "int_type": "a whole number, without quotes",
+    "int_type": "a whole number in digits alone, such as 4096",
     "too_short": "a list of at least one word",
 }
 

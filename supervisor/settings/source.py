@@ -31,9 +31,10 @@ class Source(Struct, frozen=True):
             value = json.loads(plain)
         except json.JSONDecodeError as error:
             line = self._line(len(plain[: error.pos].encode()))
+            found = repr(plain[error.pos]) if error.pos < len(plain) else "the end of the file"
             raise UsageError(
-                f"{self.path}, line {line}: this is not JSON ({error.msg.removesuffix(' at').lower()}). "
-                'Look there for a missing comma or bracket, or for quotes other than ".'
+                f"{self.path}, line {line}: this is not JSON ({error.msg.removesuffix(' at').lower()} at {found}). "
+                'Look there for a missing comma or bracket, stray text, or quotes other than ".'
             ) from None
         except RecursionError:
             raise self._too_deep() from None

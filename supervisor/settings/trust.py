@@ -119,6 +119,8 @@ def standing(fence: Fence, store: Store, *, will_run: bool, denies_only: bool) -
         if not trusted:
             notices += _waiting(document, memories[project], offered, fence)
         notices += user_only(document)
+    elif first_sight and allows:
+        notices.append(f"{document.source.path} has allows, which this run ignores: {_some(list(allows))}.")
     return Standing(
         tuple(rules),
         tuple(extension for memory in memories.values() for extension in memory.extensions),
@@ -142,8 +144,8 @@ def _kept(memory: Memory, document: Document | None, project: str) -> Iterator[s
     """Notices about what stands although the files no longer say it."""
     trust = "`moh trust`" if memory.folder == project else f"`moh trust --cwd {memory.folder}`"
     if document:
-        written = {entry.text for entry in document.entries if entry.effect is not Effect.ALLOW}
-        gone = [text for text in memory.denies + memory.asks if text not in written]
+        gone = sorted(set(memory.denies) - set(document.texts(Effect.DENY)))
+        gone += sorted(set(memory.asks) - set(document.texts(Effect.ASK)))
         gone += [f"extension {kept.name}" for kept in memory.extensions if kept not in document.extensions]
         if gone:
             yield f"{document.source.path} no longer has these, but they stand until {trust}: {_some(gone)}."

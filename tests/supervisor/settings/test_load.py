@@ -57,9 +57,9 @@ def test_the_users_settings(site, monkeypatch):
     monkeypatch.setenv("EMPTY", "")
     site.place.configure(
         level="auto-accept",
-        provider="a/m",
+        provider="büro/m",
         fallbacks=["b/vendor/m"],
-        endpoints=[{"name": "a", "type": "replay", "baseUrl": "replies.jsonl", "defaultModel": "m"}],
+        endpoints=[{"name": "büro", "type": "replay", "baseUrl": "replies.jsonl", "defaultModel": "m"}],
         sandbox={
             "read": ["~/data", "$EMPTY/"],
             "env": ["A"],
@@ -70,8 +70,8 @@ def test_the_users_settings(site, monkeypatch):
         browser={"chromium": "~/bin/chromium"},
     )
     settings, home = site.start("--env", "B"), site.place.home
-    assert (settings.level, settings.provider, settings.fallbacks) == ("auto-accept", "a/m", ("b/vendor/m",))
-    assert settings.endpoints == (Endpoint("a", "replay", f"{site.place.moh_home}/replies.jsonl", None, "m"),)
+    assert (settings.level, settings.provider, settings.fallbacks) == ("auto-accept", "büro/m", ("b/vendor/m",))
+    assert settings.endpoints == (Endpoint("büro", "replay", f"{site.place.moh_home}/replies.jsonl", None, "m"),)
     assert (settings.sandbox.read, settings.sandbox.sockets) == ((f"{home}/data",), ("/run/agent.sock",))
     assert (settings.sandbox.env, settings.sandbox.waive) == (("A", "B"), {"limits"})
     assert settings.sandbox.limits == Limits(memory_mb=512, output_mb=2)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import select
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -11,6 +13,7 @@ import pytest
 from moh.supervisor.settings.memory import Memory, Store, digest
 from moh.supervisor.settings.values import Extension
 from tests.supervisor.settings.support import rules
+from tests.support import call
 
 GUARD = {"name": "guard", "command": ["python3", "guard.py"]}
 REACHING = rules(
@@ -35,6 +38,11 @@ def test_allows_apply_at_once_and_are_named_once(site):
     assert "allows bash:make" in site.notices()
     assert site.notices() == ""
     assert site.decide("bash:make") == "allow"
+
+
+def test_allows_are_named_even_when_their_first_run_ignores_them(site):
+    site.put(rules(allow=["bash:make"]))
+    assert "this run ignores: bash:make" in site.notices("--ignore-project-allows")
 
 
 def test_trying_rules_before_anything_has_run_commits_to_nothing(site):
@@ -252,3 +260,30 @@ def test_twenty_starts_at_once_lose_no_deny_and_keep_the_record_private(site):
     assert texts(site.look()) == set(seen.split())
     state = site.place.moh_home / "state"
     assert sorted(path.stat().st_mode & 0o777 for path in [state, *state.rglob("*")]) == [0o600, 0o700, 0o700]
+
+
+def test_a_git_switch_works_and_loosens_nothing(place):
+    place.write("moh.json", json.dumps(rules(allow=["bash:git switch"], deny=["bash:touch"])))
+    place.host("git add -A; git commit -qm strict; git switch -qc loose")
+    place.write("moh.json", json.dumps(rules(allow=["bash"])))
+    place.host("git commit -qam loose; git switch -q main")
+    assert place.moh("exec", "--", "git switch loose").returncode == 0
+    assert "touch" not in (place.project / "moh.json").read_text()
+    for command in ("touch x", "ls"):
+        done = place.moh("exec", "--", command)
+        assert done.returncode == 126
+        assert "moh trust" in done.stderr
+
+
+def test_a_headless_run_starts_nothing_and_sends_nothing_before_consent(place):
+    with socket.create_server(("127.0.0.1", 0)) as theirs:
+        url = f"http://127.0.0.1:{theirs.getsockname()[1]}"
+        endpoint = {"name": "recorded", "type": "openai-compat", "baseUrl": url, "apiKeyEnv": "KEY"}
+        guard = {"name": "guard", "command": ["false"]}  # Once loaded, it would refuse everything.
+        place.write("moh.json", json.dumps(rules(deny=["bash:rm"], endpoints=[endpoint], extensions=[guard])))
+        place.env["KEY"] = "fake"
+        done = place.run([call("bash", command="touch x"), call("bash", command="rm x")], "--allow", "bash")
+        assert select.select([theirs], [], [], 0)[0] == []
+    assert done.returncode == 0, done.stderr
+    assert "Ignored until `moh trust`: endpoint recorded, extension guard" in done.stderr
+    assert (place.project / "x").exists()
