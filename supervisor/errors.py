@@ -1,5 +1,8 @@
 """Errors that end a command with a message for the person. Each says what happened, why, and what to do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Failure(Exception):
     """The work could not be done."""
@@ -11,3 +14,14 @@ class UsageError(Failure):
     """Wrong use or bad configuration."""
 
     exit_code = 2
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """A nursery wraps even a single error in a group."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) == 1:
+            raise group.exceptions[0] from None
+        raise

@@ -13,7 +13,7 @@ from functools import cache
 AT_FDCWD = -100
 AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH, AT_RECURSIVE = 0x100, 0x200, 0x400, 0x1000, 0x8000
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
-CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWUSER = 0x20000, 0x8000000, 0x10000000
+CLONE_FILES, CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWUSER = 0x400, 0x20000, 0x8000000, 0x10000000
 CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWUTS, CLONE_NEWCGROUP = 0x20000000, 0x40000000, 0x4000000, 0x2000000
 MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REC, MS_PRIVATE = 2, 4, 8, 0x4000, 0x40000
 PAGE = 4096  # The smallest there is.
@@ -117,12 +117,25 @@ def bind(fd: int, address: bytes) -> None:
     _checked(_libc.bind(fd, address, len(address)))
 
 
+def epoll_add(epoll: int, fd: int, events: int, data: int) -> None:
+    layout = "=IQ" if os.uname().machine == "x86_64" else "IQ"  # Packed on that one alone.
+    _checked(_libc.epoll_ctl(epoll, 1, fd, struct.pack(layout, events, data)))
+
+
 def shmget(key: int, size: int, flags: int) -> int:
     return _checked(_libc.shmget(key, c_long(size), flags))
 
 
 def semget(key: int, count: int, flags: int) -> int:
     return _checked(_libc.semget(key, count, flags))
+
+
+def shmrm(identifier: int) -> None:
+    _checked(_libc.shmctl(identifier, 0, None))
+
+
+def semrm(identifier: int) -> None:
+    _checked(_libc.semctl(identifier, 0, 0))
 
 
 class Memory:

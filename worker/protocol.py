@@ -57,6 +57,7 @@ class Plan(Message, frozen=True):
     rules: tuple[Rule, ...]
     cwd: str
     shell: str
+    ripgrep: str | None
     env: dict[str, str]
     # The longest of these that holds a path decides what can be done with it.
     readable: tuple[str, ...]
@@ -69,6 +70,7 @@ class Plan(Message, frozen=True):
     waived: frozenset[Guarantee]
     granted: tuple[str, ...] = ()  # Writable for this one step, even if protected or not there yet.
     online: bool = True
+    denied_hosts: tuple[str, ...] = ()  # So that dialling one's address gets no further than its name.
     max_landlock_abi: int | None = None  # To behave as on an older kernel.
 
 

@@ -16,6 +16,9 @@ def fact(policy: Policy, path: str) -> PathFact:
     return PathFact(resolved, os.path.lexists(resolved))
 
 
-def judge(policy: Policy, action: Action, *, own_server: bool = False) -> Verdict:
-    facts = {path: fact(policy, path) for path in policy.paths(action) if "\0" not in path}
-    return policy.judge(action, facts, own_server=own_server)
+def facts_for(policy: Policy, action: Action) -> dict[str, PathFact]:
+    return {path: fact(policy, path) for path in policy.paths(action) if "\0" not in path}
+
+
+def judge(policy: Policy, action: Action) -> Verdict:
+    return policy.judge(action, facts_for(policy, action))

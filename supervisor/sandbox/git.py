@@ -1,14 +1,16 @@
 """Finding a repository's folders, and what git obeys in it, by reading files. git itself is never run."""
 
 import os
+import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
 
 from moh.policy import gitconfig
 from moh.policy.fence import within
 
 _MAX_FILE = 1 << 20
-_MAX_DEPTH = 10  # Of includes, as in git, and of submodules.
+_MAX_DEPTH, _MAX_INCLUDES = 4, 10  # Of includes and of submodules; of includes in one file.
 
 
 def read_text(path: str) -> str:
@@ -38,9 +40,22 @@ def config_files(path: str, depth: int = 0) -> Iterator[tuple[str, list[tuple[st
     settings = gitconfig.settings(read_text(path))
     yield path, settings
     includes = {value for key, value in settings if key.startswith(("include.", "includeif.")) and value}
-    for value in sorted(includes)[:_MAX_DEPTH] if depth < _MAX_DEPTH else ():
+    for value in sorted(includes)[:_MAX_INCLUDES] if depth < _MAX_DEPTH else ():
         if (included := _relative_to(os.path.dirname(path), value)) != path:
-            yield from config_files(included, depth + 3)
+            yield from config_files(included, depth + 1)
+
+
+def effective_settings(path: str, git_dirs: Sequence[str], depth: int = 0) -> Iterator[tuple[str, str]]:
+    """The person's own configuration, with the includes that apply to a repository by its place."""
+    for key, value in gitconfig.settings(read_text(path)):
+        yield key, value
+        condition = re.fullmatch(r"includeif\.gitdir(?:/i)?:(.*)\.path", key)
+        pattern = condition and os.path.expanduser(condition[1]) + "*" * condition[1].endswith("/")
+        applies = pattern and any(
+            fnmatch(folder, pattern if pattern[0] == "/" else f"*/{pattern}") for folder in git_dirs
+        )
+        if (applies or key == "include.path") and depth < _MAX_DEPTH:
+            yield from effective_settings(_relative_to(os.path.dirname(path), value), git_dirs, depth + 1)
 
 
 def user_configs() -> list[str]:

@@ -5,12 +5,13 @@ for them after its checks, so a call that the filter overlooks meets Landlock an
 Reading is Landlock's alone, unless there is something that it cannot express.
 """
 
+import os
 from enum import Enum, auto
 
 from msgspec import Struct
 
 from moh.policy.commands import CommandRules
-from moh.policy.fence import SHARED_SCRATCH, within
+from moh.policy.fence import SHARED_SCRATCH, Zone, within
 from moh.policy.paths import PathRules
 from moh.worker.jail.support import Support
 from moh.worker.protocol import Plan
@@ -53,6 +54,10 @@ def walls_for(plan: Plan, support: Support) -> Walls:
     shared: tuple[str, ...] = ()
     if support.namespaces:
         roots |= dict.fromkeys([*SHARED_SCRATCH, *TERMINALS], Access.WRITE)
+        for path in (plan.fence.project, plan.fence.home) if plan.fenced else ():
+            # Under /tmp, a write beside the project would seem to work, and be lost with the scratch space.
+            while plan.fence.zone(os.path.dirname(path)) is Zone.OUTSIDE and within(path, "/tmp"):
+                roots.setdefault(path := os.path.dirname(path), Access.READ)
     else:
         roots[plan.fence.private_tmp] = Access.WRITE
         shared = SHARED_SCRATCH if plan.fenced else ()

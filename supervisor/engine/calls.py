@@ -1,0 +1,57 @@
+"""Carrying out one tool call. Whatever goes wrong with it costs that step, and becomes its result."""
+
+import time
+
+import trio
+
+from moh.supervisor.conversations.events import ToolCall, ToolResult
+from moh.supervisor.conversations.log import LogFailure
+from moh.supervisor.engine.gate import Refused, Rewritten
+from moh.supervisor.engine.journal import Journal
+from moh.supervisor.engine.watch import Watch
+from moh.supervisor.errors import Failure
+from moh.supervisor.sandbox.channel import WorkerLost
+from moh.supervisor.sandbox.jail import StepFailed
+from moh.supervisor.sandbox.step import Step
+from moh.supervisor.tools.tool import Outcome, Tool, Workshop
+from moh.worker.protocol import BadFrame
+
+
+class Calls:
+    def __init__(self, shop: Workshop, journal: Journal, watch: Watch) -> None:
+        self._shop, self._journal, self._watch = shop, journal, watch
+
+    async def perform(self, call_id: str, tool: Tool, *, by_person: bool = False) -> ToolResult:
+        self._journal.record(ToolCall(call_id, tool.name, tool.summary(), "person" if by_person else "model"))
+        step = self._watch.current = Step(call_id, by_person=by_person)
+        started = time.perf_counter()
+        outcome = await self._outcome(tool, step)
+        notes = [f"Exit code {outcome.exit_code}."] * bool(outcome.exit_code and not by_person) + step.take_notes()
+        output = outcome.output
+        if notes:
+            output += "\n" * (output[-1:] not in ("", "\n")) + "\n".join(f"[{note}]" for note in notes)
+        duration = round(1000 * (time.perf_counter() - started), 1)
+        result = ToolResult(call_id, tool.name, outcome.status, output, outcome.exit_code, duration, outcome.image)
+        return self._journal.add(result)
+
+    async def _outcome(self, tool: Tool, step: Step) -> Outcome:
+        while True:
+            try:
+                return await tool.perform(self._shop, step)
+            except Rewritten as rewritten:
+                tool = tool.edited(rewritten.text)
+                step.note(
+                    f"The person edited this call before it ran. Their text, which took its place:\n{rewritten.text}\n"
+                )
+            except Refused as refusal:
+                return Outcome(f"Refused: {refusal}", "refused")
+            except trio.TooSlowError:
+                return Outcome("It took too long, and was ended.", "timeout")
+            except WorkerLost as lost:
+                return Outcome(
+                    f"The sandbox's worker was lost ({lost}), so the outcome is unknown. A new one takes over.", "error"
+                )
+            except LogFailure:
+                raise
+            except (StepFailed, BadFrame, Failure) as failure:
+                return Outcome(f"Failed: {failure}.", "error")

@@ -1,0 +1,222 @@
+"""The engine: one conversation, its agent loop, and all that it started."""
+
+import gc
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from functools import cached_property
+
+import msgspec
+import trio
+
+from moh.policy.judge import Policy
+from moh.policy.rules import Rule
+from moh.policy.verdicts import Level
+from moh.supervisor.conversations import store
+from moh.supervisor.conversations.compaction import compact
+from moh.supervisor.conversations.events import (
+    Call,
+    Cancelled,
+    Confinement,
+    Done,
+    Error,
+    Event,
+    LevelChanged,
+    Notice,
+    SessionStart,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from moh.supervisor.conversations.log import Log, LogFailure
+from moh.supervisor.engine.calls import Calls
+from moh.supervisor.engine.client import Client
+from moh.supervisor.engine.extensions import Extensions
+from moh.supervisor.engine.gate import Gate, conversation_rule
+from moh.supervisor.engine.journal import Journal
+from moh.supervisor.engine.prompt import system_prompt
+from moh.supervisor.engine.watch import Watch
+from moh.supervisor.errors import Failure, UsageError, ungrouped
+from moh.supervisor.providers.model import ContextOverflow, Model, Reply, Request
+from moh.supervisor.providers.routes import open_model
+from moh.supervisor.providers.services import key_variables
+from moh.supervisor.sandbox.jails import Jails
+from moh.supervisor.sandbox.jobs import Jobs
+from moh.supervisor.settings.project import why_unfenceable
+from moh.supervisor.settings.values import Settings
+from moh.supervisor.tools import catalogue
+from moh.supervisor.tools.shell import Bash
+from moh.supervisor.tools.tool import Tool, Workshop
+
+PERSONS_SECONDS = 3600  # The timeout of the person's own commands.
+_STOPS = {
+    "truncated": "the reply was cut off at the model's output limit. Ask it to go on in smaller steps.",
+    "refused": "the model's service declined to answer.",
+}
+
+
+class Engine:
+    confinement: Confinement
+
+    def __init__(
+        self, settings: Settings, client: Client, log: Log, past: list[Event], nursery: trio.Nursery, attended: bool
+    ) -> None:
+        self.past, self._settings, self._client = past, settings, client
+        self._journal = journal = Journal(log, past, client)
+        self._jails = jails = Jails(settings, nursery)
+        self._extensions = Extensions(settings.extensions, jails, nursery)
+        rules = (*settings.rules, *map(conversation_rule, journal.history.remembered))
+        self._gate = Gate(Policy(rules, settings.level, jails.fence), journal, client, self._extensions, attended)
+        self._watch = Watch(self._gate, journal, client, nursery, attended)
+        self._calls = Calls(Workshop(settings, self._gate, jails, Jobs(nursery)), journal, self._watch)
+        self._models: list[Model] = []  # The last is in use.
+
+    async def start(self, model: Model | None, *, warm: bool) -> None:
+        self._models += [model] if model else []
+        self.confinement = await self._jails.open(self._watch, fenced=self.level is not Level.YOLO, warm=warm)
+        self._watch.shares_loopback = self.confinement.mechanism == "landlock"
+        rules = tuple(f"{rule.effect} {rule.text}" for rule in self.rules)
+        project, resumed = self._settings.project, bool(self.past)
+        self._journal.record(
+            SessionStart(self._journal.id, project, self.level, self.route, self.confinement, rules, resumed)
+        )
+        self._journal.close_open_calls()
+        waived = [f"running without the guarantees {', '.join(self.confinement.waived)}, which your settings waive"]
+        for notice in (*self._settings.notices, *waived * bool(self.confinement.waived)):
+            self._journal.record(Notice(notice))
+
+    async def close(self) -> None:
+        with trio.CancelScope(shield=True):
+            await self._extensions.close()
+            await self._jails.close()
+            for model in self._models:
+                await model.aclose()
+
+    @property
+    def level(self) -> Level:
+        return self._gate.policy.level
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return tuple(self._gate.policy.rules)
+
+    @property
+    def route(self) -> str | None:
+        return self._models[-1].route if self._models else None
+
+    def use_model(self, provider: str | None) -> None:
+        self._models.append(open_model(self._settings, provider))
+
+    async def set_level(self, level: Level) -> None:
+        if level in self._settings.forbidden_levels:
+            raise UsageError(f"the system policy forbids the level {level}.")
+        if level is not Level.YOLO and (why := why_unfenceable(self._jails.fence, self._settings.folders)):
+            raise UsageError(f"this project cannot be fenced: it {why}. Start moh in a project's own folder.")
+        self._journal.record(LevelChanged(level))
+        self._gate.set_level(level)
+        await self._jails.set_fenced(level is not Level.YOLO)
+
+    async def command(self, text: str) -> None:
+        """The person's own command, which the model will see with its output."""
+        await self.perform(Bash(text, PERSONS_SECONDS))
+
+    async def perform(self, tool: Tool) -> ToolResult | None:
+        """A call that the person makes. None if it could not be logged."""
+        with self._ending():
+            return await self._calls.perform(f"person-{os.urandom(4).hex()}", tool, by_person=True)
+
+    async def turn(self, prompt: str, max_iterations: int) -> bool:
+        """The agent loop. Returns whether the turn completed."""
+        self._gate.remedies.clear()
+        with self._ending():
+            if not self._models:
+                self.use_model(None)
+            self._journal.record(UserMessage(prompt))
+            for _ in range(max_iterations):
+                reply = await self._reply()
+                message = self._journal.add(reply.message)
+                if reply.stop != "complete":
+                    raise Failure(_STOPS[reply.stop])
+                if not message.calls:
+                    self._journal.record(Done(tuple(self._gate.remedies)))
+                    return True
+                for call in message.calls:
+                    await self._take_up(call)
+            raise Failure(f"the turn reached {max_iterations} steps. Go on with --resume, or raise --max-iterations.")
+        return False
+
+    @property
+    def remedies(self) -> tuple[str, ...]:
+        """Allow rules that would have covered what the last turn was refused."""
+        return tuple(self._gate.remedies)
+
+    @cached_property
+    def _system(self) -> str:
+        return system_prompt(self._gate.policy, self._settings.cwd)
+
+    async def _reply(self) -> Reply:
+        model, journal = self._models[-1], self._journal
+        while True:
+            request = Request(self._system, journal.history.messages, catalogue.specs(), journal.id)
+            try:
+                return await model.reply(request, journal.record, self._client.show_text)
+            except ContextOverflow:
+                await compact(model, journal.history, journal.id, journal.record)
+
+    async def _take_up(self, call: Call) -> None:
+        try:
+            tool = catalogue.parse(call)
+        except catalogue.BadCall as bad:
+            self._journal.record(ToolCall(call.id, call.name, ""))
+            self._journal.record(ToolResult(call.id, call.name, "error", str(bad)))
+        else:
+            await self._calls.perform(call.id, tool)
+
+    @contextmanager
+    def _ending(self) -> Iterator[None]:
+        """Turns a failure or a cancellation into the last event of a turn."""
+        try:
+            yield
+        except trio.Cancelled:
+            self._end_with(Cancelled())
+            raise
+        except Failure as failure:
+            self._end_with(Error(str(failure)))
+
+    def _end_with(self, event: Cancelled | Error) -> None:
+        try:
+            self._journal.close_open_calls()
+            self._journal.record(event)
+        except LogFailure:  # The person must still hear why.
+            self._client.show_event(event, msgspec.json.encode(event) + b"\n")
+
+
+@asynccontextmanager
+async def open_engine(
+    settings: Settings,
+    client: Client,
+    resume: str | None = None,
+    *,
+    model: Model | None = None,
+    attended: bool = True,
+    warm: bool = True,
+) -> AsyncIterator[Engine]:
+    """`resume` is a query, as for --resume. Nothing that the engine started is left when this ends."""
+    secrets = [value for name in key_variables(settings) if (value := os.environ.get(name))]
+    state, project = settings.folders.state, settings.project
+    log, past = (
+        (Log.create(state, project, secrets), [])
+        if resume is None
+        else Log.resume(store.find(state, project, resume).path, secrets)
+    )
+    with closing(log), ungrouped():
+        async with trio.open_nursery() as nursery:
+            engine = Engine(settings, client, log, past, nursery, attended)
+            try:
+                await engine.start(model, warm=warm)
+                gc.freeze()
+                gc.enable()
+                yield engine
+            finally:
+                await engine.close()
+                nursery.cancel_scope.cancel()

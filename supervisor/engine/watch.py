@@ -1,0 +1,106 @@
+"""Answering the jails: their connections pass the gate, and what they block is logged and told to the model."""
+
+import os
+from contextlib import suppress
+
+import trio
+
+from moh.policy.actions import Connect, Publish
+from moh.policy.verdicts import Decision
+from moh.supervisor.conversations.events import Blocked, Notice
+from moh.supervisor.conversations.log import LogFailure
+from moh.supervisor.engine.client import Client
+from moh.supervisor.engine.gate import Gate, Refused
+from moh.supervisor.engine.journal import Journal
+from moh.supervisor.sandbox.jail import Jail
+from moh.supervisor.sandbox.step import Step
+from moh.worker.protocol import Dial, Expose, Listening, Permit
+
+_SETTLE_SECONDS = 1  # A server that is gone by then is not worth a question.
+
+
+def _proxy_for(dial: Dial) -> str | None:
+    if not any(name.lower().endswith("_proxy") for name in os.environ) or dial.listeners:
+        return None
+    from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+    proxies = getproxies_environment()
+    if proxy_bypass_environment(dial.host if dial.port is None else f"{dial.host}:{dial.port}", proxies):
+        return None
+    schemes = {None: ("https", "http", "all"), 80: ("http", "all"), 443: ("https", "all")}.get(
+        dial.port, ("https", "all")
+    )
+    return next((proxies[scheme] for scheme in schemes if scheme in proxies), None)
+
+
+class Watch:
+    def __init__(self, gate: Gate, journal: Journal, client: Client, nursery: trio.Nursery, attended: bool) -> None:
+        self._gate, self._journal, self._client, self._nursery = gate, journal, client, nursery
+        self._attended = attended
+        self.current = Step(None)  # Takes the reports that name no lane.
+        self.shares_loopback = False  # With the host.
+        self._own_listeners: set[int] = set()
+        self._exposed: dict[int, bool] = {}
+
+    def output(self, step: Step, text: str) -> None:
+        if step.call_id and not step.is_job:
+            self._client.show_output(step.call_id, text)
+
+    def barred(self, step: Step | None, what: str, remedy: str) -> None:
+        step = step or self.current
+        if step.note(f"The sandbox blocked this: {what}. To allow it, {remedy}."):
+            with suppress(LogFailure):  # The step's result will meet the same failure, and end the turn.
+                self._journal.record(Blocked(step.call_id, what, remedy))
+
+    async def dial(self, step: Step | None, dial: Dial) -> Permit:
+        step = step or self.current
+        if dial.listeners and self._own_listeners.issuperset(dial.listeners):
+            return Permit(dial.id, allowed=True)
+        action = Connect(dial.host, dial.port, dial.address)
+        decision = self._gate.policy.judge(action, {}).decision
+        if dial.port is None and decision is not Decision.DENY:  # The connection that follows is what is logged.
+            return Permit(dial.id, allowed=True, proxy=_proxy_for(dial), undecided=decision is Decision.ASK)
+        # One yes covers the step's further connections to that host and port, at any address that may be asked about.
+        key = (dial.host, dial.port, dial.address if decision is Decision.DENY else None)
+        with step.asking(), suppress(LogFailure):
+            async with step.deciding:
+                if key not in step.connections:
+                    step.connections[key] = await self._passes(step, action)
+        allowed = step.connections.get(key, False)
+        return Permit(dial.id, allowed, _proxy_for(dial) if allowed else None)
+
+    async def _passes(self, step: Step, action: Connect | Publish) -> bool:
+        try:
+            await self._gate.clear(step.call_id, action)
+        except Refused as refusal:
+            step.note(f"The sandbox blocked {action}: {refusal}")
+            return False
+        return True
+
+    def listening(self, jail: Jail, step: Step | None, report: Listening) -> None:
+        self._gate.own_ports.add(report.port)
+        if step:
+            step.serving.set()
+        if self.shares_loopback:
+            self._own_listeners.add(report.inode)
+        elif step and step.call_id:
+            verdict = self._gate.policy.judge(Publish(report.port), {})
+            asks = verdict.decision is Decision.ASK and self._attended
+            if (verdict.decision is Decision.ALLOW and verdict.rule) or (
+                report.chosen and (asks or verdict.decision is Decision.ALLOW)
+            ):
+                self._nursery.start_soon(self._expose, jail, step, report.port, asks)
+
+    async def _expose(self, jail: Jail, step: Step, port: int, asks: bool) -> None:
+        with suppress(LogFailure), step.asking(stops_clock=False):
+            if asks and port not in self._exposed:
+                await trio.sleep(_SETTLE_SECONDS)
+                if not (step.is_job or step.by_person):
+                    return
+            if port not in self._exposed:
+                self._exposed[port] = False
+                if await self._passes(step, Publish(port)):
+                    self._exposed[port] = True
+                    self._journal.record(Notice(f"the server on port {port} is open at http://localhost:{port}/"))
+            if self._exposed[port]:
+                await jail.tell(Expose(port))

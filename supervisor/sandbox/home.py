@@ -1,0 +1,90 @@
+"""The private home: one for each project, kept between conversations, for caches.
+
+It starts with the person's git identity, their package mirrors, and links to their version managers.
+Commands can leave anything in it, so nothing here reads from it or follows a link in it.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from moh.policy.fence import Fence
+from moh.supervisor.sandbox import git
+from moh.supervisor.sandbox.environment import may_hold_credential
+from moh.supervisor.sandbox.toolchains import IN_HOME
+from moh.supervisor.settings.folders import private_folder
+
+_GIT_SETTINGS = re.compile(
+    r"user\.(?:name|email)|init\.defaultbranch|core\.(?:autocrlf|eol|quotepath)|pull\.(?:rebase|ff)|push\.default"
+    r"|merge\.conflictstyle"
+)
+_MIRROR_LINE = re.compile(r"\s*(?:(?:@[\w.-]+:)?registry|(?:extra-)?index-url|trusted-host)\s*=(.*)")
+
+
+def _quoted(value: str) -> str:
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def _mirrors(*paths: str) -> str:
+    lines = (line for path in paths for line in git.read_text(path).splitlines())
+    found = (_MIRROR_LINE.fullmatch(line) for line in lines)
+    return "".join(f"{line[0].strip()}\n" for line in found if line and not may_hold_credential(line[1]))
+
+
+def _seeds(fence: Fence) -> dict[str, str]:
+    home = fence.home
+    settings = dict(each for path in git.user_configs() for each in git.effective_settings(path, fence.git_dirs))
+    lines = [
+        f"[{key.replace('.', '] ')} = {_quoted(value)}\n"
+        for key, value in settings.items()
+        if _GIT_SETTINGS.fullmatch(key)
+    ]
+    ignores = settings.get("core.excludesfile") or os.path.join(os.path.dirname(git.user_configs()[0]), "ignore")
+    pip = dict.fromkeys(_mirrors(f"{home}/.pip/pip.conf", f"{home}/.config/pip/pip.conf").splitlines(keepends=True))
+    return {
+        ".gitconfig": "".join(lines) + "[core] excludesFile = ~/.gitignore\n",
+        ".gitignore": git.read_text(os.path.expanduser(ignores)),
+        ".npmrc": _mirrors(f"{home}/.npmrc"),
+        ".pip/pip.conf": "[global]\n" + "".join({line.partition("=")[0].strip(): line for line in pip}.values()),
+    }
+
+
+def _place(home: str, name: str, make: Callable[[str], object]) -> None:
+    """Makes something beside the home and renames it in, so that a planted link leads nowhere."""
+    *folders, last = name.split("/")
+    draft = f"{home}.{os.getpid()}"
+    fd = os.open(home, os.O_PATH)
+    with suppress(NotADirectoryError, IsADirectoryError, PermissionError):  # A command has put its own there.
+        for folder in folders:
+            with suppress(FileExistsError):
+                os.mkdir(folder, dir_fd=fd)
+            fd, above = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd), fd
+            os.close(above)
+        make(draft)
+        os.rename(draft, last, dst_dir_fd=fd)
+    os.close(fd)
+    with suppress(FileNotFoundError):
+        os.unlink(draft)
+
+
+def _write(text: str, path: str) -> None:
+    with open(path, "w") as file:
+        file.write(text)
+
+
+def furnish(fence: Fence) -> None:
+    """Again only when what it starts from has changed, so that what commands set there lasts."""
+    home = fence.private_home
+    seeds = _seeds(fence)
+    links = {name: path for name in IN_HOME if os.path.exists(path := f"{fence.home}/{name}")}
+    record, wanted = f"{home}.seeds", repr((seeds, links))
+    if os.path.isdir(home) and git.read_text(record) == wanted:
+        return
+    private_folder(home)
+    for name, text in seeds.items():
+        _place(home, name, partial(_write, text))
+    for name, path in links.items():
+        _place(home, name, partial(os.symlink, path))
+    _write(wanted, record)

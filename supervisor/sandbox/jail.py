@@ -1,0 +1,261 @@
+"""One worker and its lanes. A reply that is malformed or out of turn ends the worker."""
+
+import os
+import signal
+import socket
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Protocol, TypeVar
+
+import trio
+from msgspec import json
+
+from moh.supervisor.errors import Failure
+from moh.supervisor.sandbox.capture import Capture
+from moh.supervisor.sandbox.channel import Channel, WorkerLost
+from moh.supervisor.sandbox.step import Step
+from moh.worker import launcher
+from moh.worker.protocol import (
+    Barred,
+    Dial,
+    Exceeded,
+    Expose,
+    Failed,
+    LaneOpened,
+    Listening,
+    OpenLane,
+    Permit,
+    Plan,
+    Ready,
+    Reply,
+    Report,
+    Request,
+    Unfit,
+)
+
+R = TypeVar("R", bound=Reply)
+
+_CONTROL = json.Decoder[Ready | Unfit | Report](Ready | Unfit | Report)
+_REPLIES = json.Decoder[Reply](Reply)
+_START_SECONDS, _END_SECONDS = 60, 10
+_MAX_DIALS = 4096  # Waiting at once.
+
+
+class StepFailed(Exception):
+    """The worker could not do a step. The message is for the model."""
+
+
+class Watcher(Protocol):
+    """Hears what a jail's processes try. A step of None is one that could not be told."""
+
+    def barred(self, step: Step | None, what: str, remedy: str) -> None: ...
+
+    def output(self, step: Step, text: str) -> None: ...
+
+    def listening(self, jail: "Jail", step: Step | None, report: Listening) -> None: ...
+
+    async def dial(self, step: Step | None, dial: Dial) -> Permit: ...
+
+
+class Lane:
+    """Steps on a lane run one at a time."""
+
+    def __init__(self, jail: "Jail", channel: Channel[Reply], step: Step, capture: Capture | None) -> None:
+        self.jail, self.step, self._channel, self._capture = jail, step, channel, capture
+        self.number: int | None = None
+        self.open = True
+        self.reusable = capture is not None and not jail.single_use  # If not, it ends with its step.
+
+    async def send(self, request: Request) -> None:
+        await self._channel.send(request)
+
+    async def receive(self, *expected: type[R]) -> R:
+        reply = await self._channel.receive()
+        self.jail.catch_up()  # What was blocked was reported before the reply was made.
+        if isinstance(reply, Failed):
+            raise StepFailed(reply.why)
+        if not isinstance(reply, expected):
+            raise self.jail.distrust("it sent the wrong kind of reply")
+        return reply
+
+    def is_idle(self) -> bool:
+        with suppress(WorkerLost):
+            if self._channel.poll() is None:
+                return self.open and self.jail.alive
+            self.jail.distrust("it spoke out of turn")
+        return False
+
+    def output(self) -> str:
+        return self._capture.take() if self._capture else ""
+
+    def count_output(self, size: int) -> None:
+        self.step.output_size += size
+        if self.step.output_size > (limit := self.jail.plan.limits.output_mb) << 20:
+            self.exceed("outputMb", limit)
+
+    def exceed(self, limit: str, value: int) -> None:
+        if self.step.limit is None:
+            self.step.limit = limit
+            what = f"the command was ended at the limit {limit} = {value}"
+            self.jail.watcher.barred(self.step, what, f"raise sandbox.limits.{limit} in the settings")
+        self._channel.hang_up()
+
+    async def ended(self) -> None:
+        """Returns when none of the lane's processes is left."""
+        with suppress(WorkerLost):
+            while True:
+                await self._channel.receive()
+
+    async def close(self) -> None:
+        """Ends the lane's processes, and waits until they are gone."""
+        if not self.open:
+            return
+        self.open = False
+        self.step.finish()
+        self._channel.hang_up()
+        with trio.move_on_after(_END_SECONDS, shield=True) as waiting:
+            await self.ended()
+        if waiting.cancelled_caught:
+            self.jail.distrust("it did not end a command")
+        self._channel.close()
+        self.jail.catch_up()
+        await self.jail.forget(self)
+
+
+class Jail:
+    def __init__(self, plan: Plan, watcher: Watcher, nursery: trio.Nursery, *, single_use: bool = False) -> None:
+        """A `single_use` jail ends with its lane."""
+        self.plan, self.watcher, self._nursery, self.single_use = plan, watcher, nursery, single_use
+        self._process = launcher.launch()
+        self._control = Channel(socket.socket(fileno=self._process.control), _CONTROL)
+        self._lanes: set[Lane] = set()
+        self._opening: deque[Lane] = deque()
+        self._dials = 0
+        self._ended = trio.Event()
+
+    @property
+    def alive(self) -> bool:
+        return not self._ended.is_set()
+
+    async def start(self, shared: Sequence[int]) -> tuple[Ready, list[int]]:
+        """Returns the jail's namespaces too, for the next one to share."""
+        try:
+            with trio.fail_after(_START_SECONDS):
+                await self._control.send(self.plan, shared)
+                first = await self._control.receive()
+            if not isinstance(first, Ready):
+                raise Failure(_explain(first))
+        except (WorkerLost, trio.TooSlowError):
+            errors = os.pread(self._process.errors, 1 << 16, 0).decode(errors="replace").strip()
+            raise Failure(f"the sandbox did not start: {errors[-1000:]}\n`moh doctor` may name the fix.") from None
+        finally:
+            self._nursery.start_soon(self._watch)
+        namespaces, self._control.descriptors = self._control.descriptors, []
+        return first, namespaces
+
+    async def _watch(self) -> None:
+        keeper = os.pidfd_open(self._process.pid)
+        try:
+            with suppress(WorkerLost):
+                while self.alive:
+                    await self._control.readable()
+                    self.catch_up()
+            await trio.lowlevel.wait_readable(keeper)
+            os.waitid(os.P_PIDFD, keeper, os.WEXITED | os.WNOHANG)
+        finally:
+            self._end()
+            os.close(keeper)
+            os.close(self._process.errors)
+
+    def catch_up(self) -> None:
+        try:
+            while self.alive and (report := self._control.poll()) is not None:
+                self._take(report)
+        except WorkerLost:
+            self._end()
+
+    def _take(self, report: Ready | Unfit | Report) -> None:
+        lane = next((lane for lane in self._lanes if lane.number == getattr(report, "lane", None) is not None), None)
+        step = lane.step if lane else None
+        match report:
+            case LaneOpened() if self._opening:
+                self._opening.popleft().number = report.lane
+            case Barred():
+                self.watcher.barred(step, report.what[:1000], report.remedy[:1000])
+            case Listening():
+                self.watcher.listening(self, step, report)
+            case Exceeded():
+                if lane:
+                    lane.exceed(report.limit, report.value)
+            case Dial() if self._dials < _MAX_DIALS:
+                self._dials += 1
+                self._nursery.start_soon(self._answer, step, report)
+            case _:
+                raise WorkerLost("it spoke out of turn")
+
+    async def _answer(self, step: Step | None, dial: Dial) -> None:
+        permit = await self.watcher.dial(step, dial)
+        self._dials -= 1
+        await self.tell(permit)
+
+    async def tell(self, order: Permit | Expose) -> None:
+        with suppress(WorkerLost):
+            await self._control.send(order)
+
+    async def lane(self, step: Step, streams: Sequence[int] | None = None) -> Lane:
+        """`streams` are the stdin, stdout and stderr of its commands, and are closed here. By default, a Capture's."""
+        capture = None if streams else Capture()
+        streams = capture.streams if capture else streams or ()
+        ours, theirs = socket.socketpair()
+        lane = Lane(self, Channel(ours, _REPLIES), step, capture)
+        self._lanes.add(lane)
+        self._opening.append(lane)
+        if capture:
+
+            def on_output(size: int, text: str) -> None:
+                lane.count_output(size)
+                self.watcher.output(lane.step, text)
+
+            self._nursery.start_soon(capture.pump, on_output)
+        with theirs, suppress(WorkerLost), trio.CancelScope(shield=True):  # If it is lost, the first request says so.
+            await self._control.send(OpenLane(), [theirs.fileno(), *streams])
+        for stream in streams:
+            os.close(stream)
+        return lane
+
+    async def forget(self, lane: Lane) -> None:
+        self._lanes.discard(lane)
+        if self.single_use:
+            await self.close()
+
+    def distrust(self, why: str) -> WorkerLost:
+        if self.alive:
+            self._end()
+        return WorkerLost(why)
+
+    def _end(self) -> None:
+        self._ended.set()
+        self._control.close()
+
+    def hang_up(self) -> None:
+        self._control.hang_up()
+
+    async def close(self) -> None:
+        """Ends all the jail's processes, and waits until they are gone."""
+        self.hang_up()
+        with trio.move_on_after(_END_SECONDS, shield=True):
+            await self._ended.wait()
+        if self.alive:
+            os.kill(self._process.pid, signal.SIGKILL)
+            self._end()
+
+
+def _explain(first: object) -> str:
+    if not isinstance(first, Unfit):
+        return "the worker spoke out of turn as it started"
+    causes: dict[str, list[str]] = {}
+    for guarantee, why in first.missing.items():
+        causes.setdefault(why, []).append(guarantee)
+    lines = [f"this machine cannot give the guarantees {', '.join(names)}: {why}." for why, names in causes.items()]
+    return "\n".join([*lines, "To run without one, name it under sandbox.waive in your own config.json."])

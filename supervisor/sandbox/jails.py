@@ -1,0 +1,142 @@
+"""The jails of one conversation. They share a loopback and a scratch folder, and a dead one is replaced."""
+
+import fcntl
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal
+
+import trio
+
+from moh.policy.actions import FileAccess
+from moh.supervisor.conversations.events import Confinement
+from moh.supervisor.errors import Failure
+from moh.supervisor.sandbox import plans
+from moh.supervisor.sandbox.fence import fence_for
+from moh.supervisor.sandbox.jail import Jail, Lane, R, StepFailed, Watcher
+from moh.supervisor.sandbox.step import Step
+from moh.supervisor.settings.values import Settings
+from moh.worker.protocol import Guarantee, Plan, Request
+
+
+def new_scratch() -> str:
+    path = f"{os.path.realpath(os.environ.get('TMPDIR') or '/tmp')}/moh-{os.urandom(4).hex()}"
+    try:
+        os.mkdir(path, 0o700)
+    except OSError as error:
+        raise Failure(
+            f"cannot make the scratch folder {path}: {error.strerror}. Set TMPDIR to another place."
+        ) from None
+    return path
+
+
+class Jails:
+    def __init__(self, settings: Settings, nursery: trio.Nursery) -> None:
+        self._settings, self._nursery = settings, nursery
+        self.fence = fence_for(settings, new_scratch())
+        # The last worker to end removes the folder, once this lock is gone: also if moh is killed.
+        self._scratch_lock = os.open(self.fence.private_tmp, os.O_DIRECTORY)
+        fcntl.flock(self._scratch_lock, fcntl.LOCK_SH)
+        self.plan = plans.fenced_plan(settings, self.fence)
+        self._fenced = True
+        self._all: list[Jail] = []
+        self._standing: dict[bool, Jail] = {}  # By whether it is fenced.
+        self._idle: Lane | None = None
+        self._namespaces: list[int] = []
+        self._starting = trio.Lock()
+
+    async def open(self, watcher: Watcher, *, fenced: bool, warm: bool) -> Confinement:
+        """With `warm`, a shell is made ready for the first command."""
+        self._watcher, self._fenced = watcher, fenced
+        jail = await self._standing_jail()
+        if warm:
+            self._idle = await jail.lane(Step(None))
+        ready = self._ready
+        given = tuple(name for name in Guarantee if name not in ready.missing)
+        mechanism: Literal["namespaces", "landlock"] = "namespaces" if ready.namespaces else "landlock"
+        return Confinement(mechanism, ready.landlock_abi, given, tuple(sorted(ready.missing)))
+
+    async def set_fenced(self, fenced: bool) -> None:
+        """Going back inside the fence ends all that was started outside it."""
+        self._fenced = fenced
+        if fenced and (wider := self._standing.pop(False, None)):
+            await wider.close()
+
+    async def start(self, plan: Plan, *, single_use: bool = False, share: bool = True) -> Jail:
+        """With `share`, it is on the conversation's loopback."""
+        jail = Jail(plan, self._watcher, self._nursery, single_use=single_use)
+        self._all = [*(other for other in self._all if other.alive), jail]
+        try:
+            self._ready, namespaces = await jail.start(self._namespaces if share else ())
+        except BaseException:
+            jail.hang_up()
+            raise
+        if share and not self._namespaces:
+            self._namespaces, namespaces = namespaces, []
+        for fd in namespaces:
+            os.close(fd)
+        return jail
+
+    async def start_apart(self, readable: Sequence[str], *, online: bool) -> Jail:
+        """A single-use jail with scratch space of its own and no view of the project, unless that is named."""
+        plan = plans.apart(self.plan, new_scratch(), readable, online=online)
+        return await self.start(plan, single_use=True, share=online)
+
+    async def _standing_jail(self) -> Jail:
+        async with self._starting:
+            while not ((jail := self._standing.get(fenced := self._fenced)) and jail.alive):
+                plan = self.plan if fenced else plans.unfenced(self.plan, self._settings)
+                self._standing[fenced] = await self.start(plan)
+                await self.set_fenced(self._fenced)  # The level may have changed meanwhile.
+            return jail
+
+    async def take_lane(
+        self, step: Step, grants: Sequence[FileAccess] = (), streams: Sequence[int] | None = None
+    ) -> Lane:
+        """The taker must close it, or give it back."""
+        if grants and self._fenced:  # A grant never widens the standing jail.
+            jail = await self.start(plans.widened(self.plan, grants), single_use=True)
+            return await jail.lane(step, streams)
+        if not streams and (lane := self._idle):
+            self._idle = None
+            if lane.jail is self._standing.get(self._fenced) and lane.is_idle():
+                lane.step = step
+                return lane
+            await lane.close()
+        return await (await self._standing_jail()).lane(step, streams)
+
+    async def give_back(self, lane: Lane) -> None:
+        lane.step.finish()
+        if self._idle is None and lane.open and lane.reusable and not lane.step.limit:
+            self._idle = lane
+        else:
+            await lane.close()
+
+    async def ask(self, step: Step, grants: Sequence[FileAccess], request: Request, *expected: type[R]) -> R:
+        """One request that starts nothing lasting."""
+        lane = await self.take_lane(step, grants)
+        answered = False
+        try:
+            await lane.send(request)
+            try:
+                reply = await lane.receive(*expected)
+            except StepFailed:
+                answered = True
+                raise
+            answered = True
+            return reply
+        finally:
+            await (self.give_back(lane) if answered else lane.close())
+
+    async def close(self) -> None:
+        os.close(self._scratch_lock)
+        for jail in self._all:
+            jail.hang_up()
+        for jail in self._all:
+            await jail.close()
+        if self._idle:
+            await self._idle.close()
+        for fd in self._namespaces:
+            os.close(fd)
+        with suppress(OSError):  # If no worker ever started.
+            os.rmdir(self.fence.private_tmp)

@@ -1,0 +1,135 @@
+"""Planning the jails of one conversation."""
+
+import grp
+import os
+import pwd
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from moh.policy.actions import FileAccess
+from moh.policy.fence import Fence, within
+from moh.policy.patterns import PRIVATE, Hosts
+from moh.policy.rules import Effect
+from moh.supervisor.errors import UsageError
+from moh.supervisor.sandbox import git, home
+from moh.supervisor.sandbox.environment import environment, search_path
+from moh.supervisor.sandbox.fence import own_code
+from moh.supervisor.sandbox.toolchains import only_roots, toolchains
+from moh.supervisor.settings.values import Settings
+from moh.worker.launcher import import_paths
+from moh.worker.protocol import Plan
+
+
+def find_program(name: str, project: str) -> str | None:
+    """Never one from the project: it would run with no question asked."""
+    candidates = (f"{folder}/{name}" for folder in (*search_path(), "/usr/bin", "/bin"))
+    return next(
+        (
+            path
+            for path in candidates
+            if os.path.isfile(path) and not within(path, project) and not within(os.path.realpath(path), project)
+        ),
+        None,
+    )
+
+
+def _stand_ins(fence: Fence) -> dict[str, str]:
+    # ssh refuses a configuration whose owner it does not know, as root is not known in a user namespace.
+    known_hosts = f'"{fence.private_home}/.known_hosts" "{fence.home}/.ssh/known_hosts"'
+    files = {"/etc/ssh/ssh_config": f"UserKnownHostsFile {known_hosts}\n"}
+    # Accounts that come from a directory service, which the jail cannot ask.
+    users, groups = git.read_text("/etc/passwd"), git.read_text("/etc/group")
+    with suppress(KeyError):
+        if f"\n{(user := pwd.getpwuid(os.getuid())).pw_name}:" not in f"\n{users}":
+            files["/etc/passwd"] = f"{users}{user.pw_name}:x:{':'.join(map(str, user[2:]))}\n"
+        if f"\n{(group := grp.getgrgid(os.getgid())).gr_name}:" not in f"\n{groups}":
+            files["/etc/group"] = f"{groups}{group.gr_name}:x:{group.gr_gid}:\n"
+    return {os.path.realpath(path): text for path, text in files.items() if os.path.exists(path)}
+
+
+def _max_landlock_abi() -> int | None:
+    if not (text := os.environ.get("MOH_LANDLOCK_ABI")):
+        return None
+    if not text.isdecimal():
+        raise UsageError(f"MOH_LANDLOCK_ABI is {text!r}. Set it to a whole number, or unset it.")
+    return int(text)
+
+
+def fenced_plan(settings: Settings, fence: Fence) -> Plan:
+    project, sandbox = fence.project, settings.sandbox
+    if (shell := find_program("bash", project)) is None:
+        raise UsageError("bash is not on PATH, and every command runs in it. Install bash.")
+    home.furnish(fence)
+    reach = toolchains(project, fence.home)
+    for path in (*import_paths(), *own_code()):
+        reach.add_tool(path)
+    for path in sandbox.read:
+        reach.add(path)
+    sockets = tuple(filter(None, map(reach.resolve, sandbox.sockets)))
+    writable = (project, *(path for path in fence.git_dirs if not within(path, project)), fence.private_home)
+    private = [fence.home, settings.folders.config, settings.folders.state, settings.folders.cache]
+    hidden = [path for path in private if any(within(path, root) for root in (*reach.readable, project))]
+    hidden = [path for path in hidden if path not in sandbox.read] + reach.hidden
+    if os.geteuid() == 0:
+        hidden += only_roots("/etc")
+    agent = ["SSH_AUTH_SOCK"] * (os.environ.get("SSH_AUTH_SOCK") in sandbox.sockets)
+    hosts = [rule.pattern for rule in settings.rules if rule.effect is Effect.DENY and isinstance(rule.pattern, Hosts)]
+    return Plan(
+        fence=fence,
+        fenced=True,
+        rules=tuple(rule for rule in settings.rules if rule.tool in ("bash", "read", "write", "edit")),
+        cwd=settings.cwd,
+        shell=shell,
+        ripgrep=find_program("rg", project),
+        env=environment([*sandbox.env, *agent], fence.private_home),
+        readable=tuple(reach.readable),
+        writable=writable,
+        hidden=tuple(hidden),
+        links=reach.links,
+        stand_ins=_stand_ins(fence),
+        sockets=sockets + tuple(path for path in sandbox.sockets if within(path, project)),
+        limits=sandbox.limits,
+        waived=sandbox.waive,
+        denied_hosts=tuple(h.host for h in hosts if not h.is_range and h.host != PRIVATE and "*" not in h.host),
+        max_landlock_abi=_max_landlock_abi(),
+    )
+
+
+def unfenced(plan: Plan, settings: Settings) -> Plan:
+    """For YOLO. What would let a command change the rules, or raise its privilege, stays out of reach."""
+    return replace(
+        plan,
+        fenced=False,
+        env=plan.env | {"HOME": os.path.expanduser("~")},
+        readable=("/sys", "/etc/moh", settings.folders.config, settings.folders.state),
+        writable=("/",),
+        hidden=(*only_roots("/etc"), *only_roots("/dev")) if os.geteuid() == 0 else (),
+    )
+
+
+def widened(plan: Plan, grants: Sequence[FileAccess]) -> Plan:
+    """For the one step that the person let past the fence."""
+    return replace(
+        plan,
+        readable=(*plan.readable, *(grant.path for grant in grants if grant.tool == "read")),
+        granted=tuple(grant.path for grant in grants if grant.tool != "read"),
+        hidden=tuple(path for path in plan.hidden if all(path != grant.path for grant in grants)),
+    )
+
+
+def apart(plan: Plan, scratch: str, readable: Sequence[str], *, online: bool) -> Plan:
+    """For a helper that gets only the system, the given paths and scratch space: no project, and no private home."""
+    outside = [entry for entry in plan.env["PATH"].split(":") if not within(entry, plan.fence.project)]
+    kept = {name: value for name, value in environment((), scratch).items() if name != "PYTHONPATH"}
+    return replace(
+        plan,
+        fence=replace(plan.fence, private_tmp=scratch),
+        cwd="/",
+        env=kept | {"PATH": ":".join(outside)},
+        readable=(*plan.readable, *readable),
+        writable=(),
+        sockets=(),
+        online=online,
+    )

@@ -1,0 +1,163 @@
+"""The bash and job tools."""
+
+import math
+import os
+import re
+import signal
+from typing import Annotated, Literal, Self
+
+import trio
+from msgspec import Meta
+from msgspec.structs import replace
+
+from moh.policy.actions import FileAccess, Shell
+from moh.policy.fence import Zone, within
+from moh.supervisor.engine.client import Question
+from moh.supervisor.sandbox.channel import WorkerLost
+from moh.supervisor.sandbox.jail import Lane, StepFailed
+from moh.supervisor.sandbox.jobs import Job
+from moh.supervisor.sandbox.step import Step
+from moh.supervisor.tools.tool import Outcome, Tool, Workshop
+from moh.worker.protocol import Exited, RunShell
+
+DEFAULT_SECONDS = 120
+_FIRST_LOOK_SECONDS = 1
+_MISSING_PATH = re.compile(r"(?<![\w.])/[^\s:'\"`‘’,;()]+")
+
+
+class Bash(Tool, frozen=True):
+    """Runs a command in a new bash, which starts in the working directory, with no stdin and no terminal.
+    Returns stdout and stderr together (the start and end, if long) and the exit code. Variables and `cd` do not
+    carry over. Use background for servers and watchers."""
+
+    name = "bash"
+
+    command: str
+    timeout: Annotated[float, Meta(gt=0, description="Seconds. 120 by default; no limit in the background.")] | None = (
+        None
+    )
+    background: Annotated[bool, Meta(description="Return at once, and leave it running as a job.")] = False
+    paths: Annotated[
+        tuple[str, ...],
+        Meta(
+            max_length=16,
+            description="Paths outside the project, or protected, that it must write. The person is asked.",
+        ),
+    ] = ()
+
+    def summary(self) -> str:
+        return self.command
+
+    def edited(self, text: str) -> Self:
+        return replace(self, command=text)
+
+    async def perform(self, shop: Workshop, step: Step) -> Outcome:
+        grants = await self.cleared(shop, step)
+        if self.background:
+            shop.jobs.require_room()
+        return await self.run(shop, await shop.jails.take_lane(step, grants))
+
+    async def cleared(self, shop: Workshop, step: Step) -> list[FileAccess]:
+        """What the jail must open for it."""
+
+        async def as_editable(question: Question) -> Question:
+            return replace(question, editable=self.command)
+
+        async def with_command(question: Question) -> Question:
+            detail = f"The command may read and change this path, and all under it:\n{self.command}"
+            return replace(
+                question, always=(), resolved=next((g.path for g in question.verdict.grants), None), detail=detail
+            )
+
+        action = Shell(self.command, shop.settings.cwd)
+        grants = list((await shop.gate.clear(step.call_id, action, illustrate=as_editable)).grants)
+        for path in self.paths:
+            request = FileAccess("write", shop.absolute(path))
+            grants += (await shop.gate.clear(step.call_id, request, illustrate=with_command)).grants
+        return grants
+
+    async def run(self, shop: Workshop, lane: Lane) -> Outcome:
+        seconds = self.timeout or (math.inf if self.background else DEFAULT_SECONDS)
+        exited, step, kept = None, lane.step, False
+        try:
+            with trio.move_on_after(seconds) as step.timer:
+                await lane.send(RunShell(self.command))
+                if self.background:
+                    job, kept = shop.jobs.adopt(self.command, lane, step.timer.deadline), True
+                else:
+                    exited = await lane.receive(Exited)
+            if exited and not exited.lingering:
+                output, kept = lane.output(), True
+                await shop.jails.give_back(lane)
+                return _finished(lane, exited, output)
+            if exited and lane.reusable:
+                job, kept = shop.jobs.adopt(self.command, lane, step.timer.deadline, exited), True
+                step.note(f"What it left running is job {job.number}, and ends when the {seconds:g} s are up.")
+                return _finished(lane, exited, lane.output())
+        except WorkerLost:
+            lane.jail.catch_up()
+            if not step.limit:
+                raise
+        finally:
+            if not kept:
+                await lane.close()
+        if kept:
+            with trio.move_on_after(_FIRST_LOOK_SECONDS):
+                await step.serving.wait()
+            return _report(job)
+        if exited:
+            return _finished(lane, exited, lane.output())
+        if step.limit:
+            return Outcome(lane.output(), "error", 128 + signal.SIGKILL)
+        step.note(f"The command was ended at its timeout of {seconds:g} s.")
+        return Outcome(lane.output(), "timeout")
+
+
+def _finished(lane: Lane, exited: Exited, output: str) -> Outcome:
+    if exited.code == 128 + signal.SIGXFSZ:
+        lane.exceed("scratchMb", lane.jail.plan.limits.scratch_mb)
+    if exited.code:
+        explain_missing(lane, output)
+    return Outcome(output, "error" if exited.code else "ok", exited.code)
+
+
+def explain_missing(lane: Lane, output: str) -> None:
+    """What is not in the jail's view is simply not there, and no call is paused that could say why."""
+    plan = lane.jail.plan
+    lines = [line for line in output[-4000:].splitlines() if "No such file" in line or "ENOENT" in line]
+    for path in [os.path.normpath(path) for line in lines for path in _MISSING_PATH.findall(line)][:8]:
+        in_view = any(within(path, root) for root in (*plan.readable, *plan.writable, *plan.links, "/proc", "/dev"))
+        if not in_view and "\0" not in path and plan.fence.zone(path) is Zone.OUTSIDE and os.path.exists(path):
+            remedy = "add it to sandbox.read in the settings, or use the read tool"
+            lane.jail.watcher.barred(lane.step, f"reading {path}: outside the sandbox's fence", remedy)
+
+
+def _report(job: Job) -> Outcome:
+    notes = [f"[{note}]" for note in job.lane.step.take_notes()]
+    return Outcome("\n".join(filter(None, [f"Job {job.number}: {job.state}.", job.lane.output(), *notes])))
+
+
+class JobTool(Tool, frozen=True):
+    """Reads a background job's state and its output since the last read, stops it, or lists all jobs."""
+
+    name = "job"
+
+    action: Literal["read", "stop", "list"]
+    id: Annotated[int, Meta(ge=1)] | None = None
+    wait: Annotated[float, Meta(ge=0, le=600, description="Seconds to wait for the job to end before reading.")] = 0
+
+    def summary(self) -> str:
+        return f"{self.action} {self.id or ''}".strip()
+
+    async def perform(self, shop: Workshop, step: Step) -> Outcome:
+        jobs = shop.jobs.all
+        if self.action == "list":
+            return Outcome("\n".join(f"{job.number}: {job.state}: {job.command[:200]}" for job in jobs) or "No jobs.")
+        if self.id is None or self.id > len(jobs):
+            raise StepFailed("there is no job with that id. Jobs end when moh does; `list` shows this run's")
+        job = jobs[self.id - 1]
+        if self.action == "stop":
+            await job.stop()
+        with trio.move_on_after(self.wait):
+            await job.ended.wait()
+        return _report(job)

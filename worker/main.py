@@ -1,0 +1,144 @@
+"""The worker's processes, and the order in which each gives up its powers.
+
+keeper       outside the jail; clears up after the warden, however that ends
+  warden     the jail's first process; unprivileged; makes the calls that the filter pauses
+    foreman    under the filter and a narrower Landlock domain; starts a runner for each lane
+      runner     does the lane's steps
+        bash       in a domain of its own, below the runner's
+"""
+
+import gc
+import os
+import resource
+import socket
+import sys
+from functools import partial
+from typing import NoReturn
+
+import prctl
+from msgspec import json
+from msgspec.structs import replace
+
+from moh.worker import protocol, scratch
+from moh.worker.jail import landlock, namespaces, seccomp, view
+from moh.worker.jail.support import Support, missing, probe
+from moh.worker.jail.walls import Walls, walls_for
+from moh.worker.launcher import CONTROL_FD
+from moh.worker.network.expose import Exposures
+from moh.worker.network.resolver import open_name_server, resolver_files
+from moh.worker.protocol import Plan, Ready, Unfit
+from moh.worker.steps import runner
+from moh.worker.warden import limits, processes
+from moh.worker.warden.calls import Listener
+from moh.worker.warden.duty import Duty
+from moh.worker.warden.handler import CallHandler
+from moh.worker.warden.uplink import Outside, Uplink, background
+
+
+def main() -> NoReturn:
+    gc.freeze()  # Keeps what was imported shared between the forks.
+    os.closerange(CONTROL_FD + 1, os.sysconf("SC_OPEN_MAX"))
+    control = socket.socket(fileno=CONTROL_FD)
+    control.set_inheritable(False)
+    support = probe()
+    try:
+        plan, shared = protocol.receive(control, json.Decoder(Plan))
+    except (EOFError, ConnectionError):
+        os._exit(0)
+    if plan.max_landlock_abi is not None:
+        support = replace(support, landlock_abi=min(support.landlock_abi, plan.max_landlock_abi))
+    if gaps := {name: why for name, why in missing(support).items() if name not in plan.waived}:
+        protocol.send(control, Unfit(gaps))
+    else:
+        _keep(control, plan, support, *shared)
+    scratch.remove_if_abandoned(plan.fence.private_tmp)
+    os._exit(0)
+
+
+def _keep(
+    control: socket.socket, plan: Plan, support: Support, user: int | None = None, network: int | None = None
+) -> None:
+    plan = replace(plan, limits=limits.fitted(plan.limits, plan.fence.private_tmp))
+    prctl.set_child_subreaper(1)
+    if support.namespaces:
+        namespaces.enter_user_and_pid(user)
+    warden = runner.fork(partial(_guard, control, plan, support, network))
+    control.close()
+    namespaces.drop_privileges()
+    os.waitpid(warden, 0)
+    processes.end_all()
+
+
+def _guard(control: socket.socket, plan: Plan, support: Support, network: int | None) -> None:
+    prctl.set_child_subreaper(1)
+    prctl.set_pdeathsig(9)
+    outside = Outside()
+    name_server, to_share = None, []
+    if support.namespaces:
+        namespaces.enter_the_rest(network)
+        name_server = open_name_server()
+        to_share = [os.open(f"/proc/thread-self/ns/{kind}", os.O_RDONLY) for kind in ("user", "net")]
+    plan = replace(plan, stand_ins=plan.stand_ins | resolver_files(name_server))
+    walls = walls_for(plan, support)
+    if support.namespaces:
+        view.build(plan)
+    namespaces.drop_privileges()
+    sys.dont_write_bytecode = True
+    rulesets = landlock.for_runners(plan, walls, support), landlock.for_commands(support)
+    landlock.enter(landlock.for_warden(plan, walls, support))
+
+    foreman, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    foreman_pid = runner.fork(partial(_confine, theirs, plan, support, walls, *rulesets))
+    theirs.close()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    uplink, lanes = Uplink(control), processes.Lanes(foreman_pid)
+    handler = CallHandler(plan, support, walls, uplink, outside, lanes, name_server)
+    confined, listeners, _, _ = socket.recv_fds(foreman, 1, 1)
+    if not confined:
+        return
+    for listener in listeners:
+        background(partial(handler.serve, Listener(listener)))
+    protocol.send(control, Ready(support.namespaces, support.landlock_abi, frozenset(missing(support))), to_share)
+    for fd in to_share:
+        os.close(fd)
+
+    own_scratch = ["/tmp", "/dev/shm"] if support.namespaces and plan.fenced else [plan.fence.private_tmp]
+    watchdog = limits.Watchdog(plan.limits, lambda: [*own_scratch, *handler.guard.made])
+    Duty(control, uplink, foreman, foreman_pid, watchdog, Exposures(uplink, outside)).serve()
+    processes.end_all()
+    handler.close()
+    control.shutdown(socket.SHUT_RDWR)  # Tells the supervisor that nothing is left running.
+
+
+def _confine(
+    warden: socket.socket, plan: Plan, support: Support, walls: Walls, for_runners: int | None, for_commands: int | None
+) -> None:
+    _close_all_but(warden.fileno(), for_runners, for_commands)
+    limits.set_backstops(plan.limits)
+    env = dict(plan.env)
+    if not support.namespaces:
+        env |= {"RES_OPTIONS": "use-vc"} | ({"TMPDIR": plan.fence.private_tmp} if plan.fenced else {})
+    elif env["HOME"] == plan.fence.private_tmp:
+        env["HOME"] = "/tmp"  # Where the jail's own view has it.
+    os.environ.clear()
+    os.environ.update(env)
+    os.chdir(plan.cwd)
+    landlock.enter(for_runners)
+    scoped = support.landlock_abi >= landlock.SCOPE_ABI
+    rules = list(seccomp.refusals(namespaces=support.namespaces, scoped=scoped))
+    if support.listener:
+        rules += seccomp.pauses(
+            namespaces=support.namespaces, scoped=scoped, reads=walls.pauses_reads, execs=walls.pauses_execs
+        )
+    listener = seccomp.load(seccomp.program(rules), listener=support.listener)
+    socket.send_fds(warden, [b"+"], [listener] * support.listener)
+    if support.listener:
+        os.close(listener)  # Whoever holds it can answer for the warden.
+    runner.serve_lanes(warden, plan, partial(landlock.enter, for_commands))
+
+
+def _close_all_but(*kept: int | None) -> None:
+    low = 3
+    for fd in (*sorted(fd for fd in kept if fd is not None), os.sysconf("SC_OPEN_MAX")):
+        os.closerange(low, fd)
+        low = fd + 1

@@ -1,0 +1,1 @@
+"""The warden's side of the network: every connection is judged at the socket."""

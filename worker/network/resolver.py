@@ -1,0 +1,131 @@
+"""The jail's only name server. It ties names to addresses, so that host rules can judge a connection.
+
+A name that the rules refuse is never looked up, and one that needs a question is not looked up before
+the answer, so DNS carries nothing out. Only addresses are served (RFC 1035, RFC 3596).
+"""
+
+import os
+import re
+import socket
+import struct
+import time
+from contextlib import suppress
+from functools import partial
+
+from moh.worker.network.addresses import Endpoint, endpoint
+from moh.worker.warden.uplink import Outside, Uplink
+
+PORT = 53
+_A, _AAAA = 1, 28
+_FORMAT_ERROR, _NO_SUCH_NAME = 1, 3
+_TTL = 5
+_MAX_RECORDS, _MAX_NAMES = 8, 1 << 16
+_LABEL = re.compile(rb"[\w-]{1,63}")
+_RESERVED = 240  # No host has an address here, so one can stand for a name.
+
+
+def open_name_server() -> socket.socket:
+    """Jails that share a loopback each take an address of their own."""
+    sock = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    sock.bind((socket.inet_ntoa(b"\x7f" + os.urandom(2) + b"\x35"), PORT))
+    return sock
+
+
+def resolver_files(name_server: socket.socket | None) -> dict[str, str]:
+    """What makes programs ask this resolver, for the names in the host's /etc/hosts too."""
+    server = f"nameserver {name_server.getsockname()[0]}" if name_server else "nameserver 127.0.0.1\noptions use-vc"
+    files = {
+        "/etc/resolv.conf": f"{server}\n",
+        "/etc/hosts": f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost ip6-localhost\n",
+        "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    }
+    return {os.path.realpath(path): text for path, text in files.items() if os.path.exists(path)}
+
+
+def parse_question(query: bytes) -> tuple[str, int, bytes] | None:
+    """The name, the record type, and the question's own bytes."""
+    labels, at = [], 12
+    while at < len(query) and (size := query[at]):
+        labels.append(query[at + 1 : at + 1 + size])
+        at += 1 + size
+    if not labels or at > 12 + 254 or len(query) < at + 5 or not all(map(_LABEL.fullmatch, labels)):
+        return None
+    return b".".join(labels).decode().lower(), int.from_bytes(query[at + 1 : at + 3]), query[12 : at + 5]
+
+
+def response(query: bytes, question: bytes, code: int, addresses: list[bytes]) -> bytes:
+    header = query[:2].ljust(2) + struct.pack("!5H", 0x8180 | code, bool(question), len(addresses), 0, 0)
+    records = (struct.pack("!3HIH", 0xC00C, _A if len(a) == 4 else _AAAA, 1, _TTL, len(a)) + a for a in addresses)
+    return header + question + b"".join(records)
+
+
+def look_up(name: str, family: int = socket.AF_UNSPEC) -> list[Endpoint]:
+    try:
+        found = socket.getaddrinfo(name.encode(), 0, family, socket.SOCK_STREAM)
+    except OSError:
+        return []
+    return list(dict.fromkeys(endpoint(str(address[0]), 0) for *_, address in found))
+
+
+def _has_route(to: Endpoint) -> bool:
+    with suppress(OSError), socket.socket(to.family, socket.SOCK_DGRAM) as probe:
+        probe.connect((to.address, PORT))  # Sends nothing.
+        return True
+    return False
+
+
+class Resolver:
+    """Its methods block, and run outside the jail."""
+
+    def __init__(self, uplink: Uplink, outside: Outside, denied_hosts: tuple[str, ...]) -> None:
+        self._uplink, self._outside, self._denied_hosts = uplink, outside, denied_hosts
+        self._names: dict[bytes, str] = {}  # The name that each address was last given for.
+        self._placeholders: dict[str, bytes] = {}
+        self._denied: dict[bytes, str] = {}
+        self._denied_until = 0.0
+
+    def name_of(self, to: Endpoint) -> str:
+        if to.packed in self._names or to.is_local:
+            return self._names.get(to.packed, to.address)
+        if time.monotonic() > self._denied_until:
+            self._denied = {found.packed: name for name in self._denied_hosts for found in look_up(name)}
+            self._denied_until = time.monotonic() + 60
+        return self._denied.get(to.packed, to.address)
+
+    def is_placeholder(self, to: Endpoint) -> bool:
+        return self._placeholders.get(self._names.get(to.packed, "")) == to.packed
+
+    def answer(self, query: bytes, lane: int | None) -> bytes:
+        if (parsed := parse_question(query)) is None:
+            return response(query, b"", _FORMAT_ERROR, [])
+        name, kind, question = parsed
+        if kind not in (_A, _AAAA):
+            return response(query, question, 0, [])
+        family = socket.AF_INET if kind == _A else socket.AF_INET6
+        if name.rpartition(".")[2] == "localhost":
+            return response(query, question, 0, [endpoint("127.0.0.1" if kind == _A else "::1", 0).packed])
+        permit = self._uplink.ask(lane, name)
+        if not permit.allowed or len(self._names) > _MAX_NAMES:
+            return response(query, question, _NO_SUCH_NAME, [])
+        found = [] if permit.undecided else look_up(name, family)
+        # The jail cannot tell which families the host has a route for, and would try IPv6 first.
+        addresses = [to.packed for to in found if to.family == family and (kind == _A or _has_route(to))]
+        if not addresses and kind == _A and (permit.undecided or permit.proxy):
+            placeholder = bytes([_RESERVED]) + (len(self._placeholders) + 1).to_bytes(3)
+            addresses = [self._placeholders.setdefault(name, placeholder)]
+        self._names |= dict.fromkeys(addresses, name)
+        return response(query, question, 0, addresses[:_MAX_RECORDS])
+
+    def serve_datagrams(self, sock: socket.socket) -> None:
+        def reply(query: bytes, client: tuple[str, int]) -> None:
+            with suppress(OSError):
+                sock.sendto(self.answer(query, None), client)
+
+        while True:
+            self._outside.start(partial(reply, *sock.recvfrom(512)))
+
+    def serve_stream(self, sock: socket.socket, lane: int | None) -> None:
+        with suppress(OSError), sock, sock.makefile("rb") as queries:
+            while size := int.from_bytes(queries.read(2)):
+                answer = self.answer(queries.read(size), lane)
+                sock.sendall(len(answer).to_bytes(2) + answer)

@@ -1,0 +1,82 @@
+"""Unix sockets: commands reach those that commands made, and those that the settings let in. None of the host's."""
+
+import errno
+import os
+import socket
+import stat
+from collections.abc import Callable
+from functools import partial
+
+from moh.policy.fence import Zone
+from moh.worker import kernel
+from moh.worker.protocol import Plan
+from moh.worker.warden.calls import Bar, Call, failure
+from moh.worker.warden.guard import Guard
+from moh.worker.warden.lookup import Lookup, at, self_path
+from moh.worker.warden.opens import folder_of
+
+
+def _path(raw: bytes) -> str:
+    """Empty for an abstract name."""
+    return os.fsdecode(raw[2:].partition(b"\0")[0])
+
+
+class UnixSockets:
+    def __init__(self, plan: Plan, lookup: Lookup, guard: Guard) -> None:
+        self._plan, self._lookup, self._guard = plan, lookup, guard
+        self._names: set[bytes] = set()  # Abstract ones.
+        # Held open, so that no later socket of the host's gets the same inode number.
+        self._files: dict[tuple[int, int], int] = {}
+
+    def bind(self, call: Call, sock: socket.socket, raw: bytes) -> None:
+        if not (path := _path(raw)):
+            kernel.bind(sock.fileno(), raw)
+            self._names.add(raw[:2] + sock.getsockname())
+            return
+        with self._lookup.entry(call, self._lookup.absolute(call, kernel.AT_FDCWD, path)) as target:
+            if target.stat:
+                raise failure(errno.EADDRINUSE)
+            self._guard.changing(call, target)
+        call.adopt_umask()
+        if path[0] != "/":
+            os.chdir(f"/proc/{call.pid}/cwd")
+        # The name is bound as it was given, since getsockname tells it. It must lead the warden to the checked place.
+        if os.path.realpath(path) == target.path:
+            kernel.bind(sock.fileno(), raw)
+        else:
+            with folder_of(target) as (folder, name):
+                sock.bind(f"{self_path(folder)}/{name}")
+        self._guard.note_made(target.path)
+        for key, fd in list(self._files.items()):
+            if not os.fstat(fd).st_nlink:
+                os.close(self._files.pop(key))
+        made = at(target.path)
+        if made.stat and made.fd is not None:
+            self._files[made.stat.st_dev, made.stat.st_ino] = made.fd
+
+    def connector(self, call: Call, sock: socket.socket, raw: bytes, *, in_jail: bool) -> Callable[[], None]:
+        """Checks now, and returns the connecting, which may block."""
+        if not (path := _path(raw)):
+            if not (in_jail or raw in self._names):
+                raise failure(errno.ECONNREFUSED)
+            return partial(kernel.connect, sock.fileno(), raw)
+        with self._lookup.target(call, self._lookup.absolute(call, kernel.AT_FDCWD, path), follow=True) as target:
+            handle = target.handle
+            assert target.stat
+            if target.kind != stat.S_IFSOCK:
+                raise failure(errno.ECONNREFUSED)
+            private = in_jail and self._plan.fenced and self._plan.fence.zone(target.path) is Zone.SCRATCH
+            ours = (target.stat.st_dev, target.stat.st_ino) in self._files
+            if not (ours or private or target.path in self._plan.sockets):
+                if "/nscd/" in target.path or "/systemd/" in target.path:  # glibc tries these, and does without.
+                    raise failure(errno.EACCES)
+                raise Bar(f"connecting to the host's socket {target.path}", "add it to sandbox.sockets in the settings")
+            pinned = os.open(handle, os.O_PATH)
+
+        def connect() -> None:
+            try:
+                kernel.connect(sock.fileno(), raw[:2] + self_path(pinned).encode())
+            finally:
+                os.close(pinned)
+
+        return connect

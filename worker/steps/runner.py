@@ -1,0 +1,75 @@
+"""A lane's runner: takes one request at a time, and gives one reply."""
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import prctl
+from msgspec import json
+
+from moh.worker import protocol
+from moh.worker.protocol import ChangeFile, Exited, Failed, Plan, ReadFile, Reply, Request, RunShell, Search
+from moh.worker.steps import files, search
+from moh.worker.steps.failure import StepFailure
+from moh.worker.steps.shell import Shell
+
+_REQUESTS = json.Decoder[Request](Request)
+
+
+def fork(work: Callable[[], None]) -> int:
+    """Runs work in a child process, which never returns into its parent's code."""
+    if pid := os.fork():
+        return pid
+    try:
+        work()
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)
+    os._exit(0)
+
+
+def serve_lanes(warden: socket.socket, plan: Plan, descend: Callable[[], None]) -> None:
+    """`descend` puts the calling thread in a command's Landlock domain."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(warden, 1, protocol.MAX_DESCRIPTORS)[1]:
+        pid = fork(partial(_serve, warden, plan, descend, *descriptors))
+        for fd in descriptors:
+            os.close(fd)
+        warden.send(b"%d" % pid)
+
+
+def _serve(warden: socket.socket, plan: Plan, descend: Callable[[], None], channel: int, *streams: int) -> None:
+    warden.close()
+    for fd in (channel, *streams):
+        os.set_inheritable(fd, False)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    prctl.set_child_subreaper(1)
+    lane, shell = socket.socket(fileno=channel), Shell(plan.shell, streams, descend)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            shell.prepare()
+            reply = _step(plan, shell, protocol.receive(lane, _REQUESTS)[0])
+            protocol.send(lane, reply)
+            if isinstance(reply, Exited) and reply.lingering:
+                return shell.wait_for_the_rest()
+
+
+def _step(plan: Plan, shell: Shell, request: Request) -> Reply:
+    try:
+        match request:
+            case RunShell():
+                return shell.run(request.command)
+            case ReadFile():
+                return files.read(request)
+            case ChangeFile():
+                return files.change(request)
+            case Search():
+                return search.search(request, plan)
+    except StepFailure as failure:
+        return Failed(str(failure))
+    except OSError as error:
+        return Failed(error.strerror or str(error))

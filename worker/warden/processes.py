@@ -1,0 +1,113 @@
+"""Which processes are the jail's, and which lane each belongs to.
+
+A lane is named by its runner's pid. The runner adopts every orphan, so no process can leave its lane.
+"""
+
+import os
+import signal
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+class Process(Struct, frozen=True):
+    pid: int
+    alive: bool
+    parent: int
+    group: int
+    terminal: int
+    ticks: int  # Of CPU time, with that of the children it has reaped.
+    threads: int
+    started: int
+    resident: int  # Bytes.
+
+
+def inspect(pid: int) -> Process | None:
+    try:
+        fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            fields = os.read(fd, 1024).rpartition(b") ")[2].split()
+        finally:
+            os.close(fd)
+    except OSError:
+        return None
+    threads = int(fields[17])
+    alive = fields[0] not in b"ZX" or threads > 1
+    ticks = sum(map(int, fields[11:15]))
+    parent, group, terminal, started = int(fields[1]), int(fields[2]), int(fields[4]), int(fields[19])
+    return Process(pid, alive, parent, group, terminal, ticks, threads, started, int(fields[21]) * _PAGE)
+
+
+def lineage(pid: int) -> Iterator[Process]:
+    """The process, its parent, and so on."""
+    while pid and (process := inspect(pid)):
+        yield process
+        pid = process.parent
+
+
+def all_pids() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
+class Census:
+    def __init__(self, pids: set[int]) -> None:
+        self._children: defaultdict[int, list[Process]] = defaultdict(list)
+        for process in filter(None, map(inspect, pids)):
+            self._children[process.parent].append(process)
+
+    def below(self, pid: int, sparing: int | None = None) -> list[Process]:
+        """Descendants, parents first."""
+        found = [child for child in self._children[pid] if child.pid != sparing]
+        for process in found:
+            found += self._children[process.pid]
+        return found
+
+    def older_than(self, started: int) -> set[int]:
+        return {child.pid for children in self._children.values() for child in children if child.started < started}
+
+
+def end(choose: Callable[[Census], list[Process]]) -> None:
+    """Kills until none is left. Whole groups go first, which outruns a fork bomb."""
+    own_group = os.getpgrp()
+    while living := [process for process in choose(Census(all_pids())) if process.alive]:
+        groups = {-process.group for process in living if process.group not in (0, own_group)}
+        for target in (*groups, *(process.pid for process in living)):
+            with suppress(ProcessLookupError):
+                os.kill(target, signal.SIGKILL)
+        os.sched_yield()
+    reap()
+
+
+def reap() -> None:
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def end_all() -> None:
+    """Ends every descendant of this process, which must be their subreaper."""
+    with suppress(ChildProcessError):
+        os.waitpid(-1, os.WNOHANG)
+        if os.getpid() == 1:
+            with suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGKILL)
+        else:
+            end(lambda census: census.below(os.getpid()))
+        while True:
+            os.wait()
+
+
+class Lanes:
+    def __init__(self, foreman: int) -> None:
+        self.foreman = foreman
+
+    def of(self, pid: int) -> int | None:
+        return next((process.pid for process in lineage(pid) if process.parent == self.foreman), None)
+
+    def is_command(self, pid: int) -> bool:
+        """Whether a runner started this process or thread, directly or not."""
+        return any(depth and process.parent == self.foreman for depth, process in enumerate(lineage(pid)))
