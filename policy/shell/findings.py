@@ -20,7 +20,6 @@ from moh.policy.shell.script import (
     Span,
     TooComplex,
 )
-from moh.policy.shell.words import variable
 
 # The folders that the shell may be in, the likely one first. None is a folder that cannot be named.
 Places = tuple[str | None, ...]
@@ -43,7 +42,8 @@ def merge(first: Places, second: Places) -> Places:
 
 class Findings:
     def __init__(self, home: str, tmp: str, read: Callable[[str, Places, "Findings"], None]) -> None:
-        self._folders = {"~": home, variable("HOME"): home, variable("TMPDIR"): tmp, variable("PWD"): "."}
+        self.folders = {"HOME": "~", "TMPDIR": tmp, "PWD": "./"}  # The variables whose value is known.
+        self._home = home
         self._read = read
         self._parts: list[Part] = []
         self._depth = 0
@@ -148,7 +148,7 @@ class Findings:
 
     def _path(self, word: str, place: str | None) -> str | None:
         first, slash, rest = word.partition("/")
-        word = self._folders.get(first, first) + slash + rest
+        word = self._home + slash + rest if first == "~" else word
         if UNKNOWN in word or (place is None and not word.startswith("/")):
             return None
         path = posixpath.join(place or "/", word)

@@ -49,6 +49,7 @@ _ALTERING = frozenset(
     popd pushd read readarray readonly set shopt source trap typeset unalias unset""".split()  # noqa: SIM905
 )
 _IN_THIS_SHELL = ("builtin", "command", "exec", "time")
+_PRINTF_ASSIGNS = re.compile(r"%[^%A-Za-z]*[hjlLtz]*n")
 _PLAIN_SET = re.compile(r"[-+][euxv]*o?|pipefail|errexit|nounset|xtrace")
 _HARMLESS = re.compile(
     r"CI|NO_COLOR|FORCE_COLOR|CLICOLOR(?:_FORCE)?|CARGO_TERM_COLOR|TERM|COLUMNS|LINES|TZ|LANG|LC_[A-Z]+|DEBUG|VERBOSE"
@@ -84,7 +85,7 @@ def alters_shell(words: Words) -> bool:
         ) or any(ASSIGNMENT.match(word) or UNKNOWN in word for word in arguments[:2])
     # A variable's name may have a subscript, which is arithmetic, which can run commands.
     if name == "printf":
-        return bool(arguments) and arguments[0].startswith(("-", UNKNOWN))
+        return any(word.startswith("-") or UNKNOWN in word or _PRINTF_ASSIGNS.search(word) for word in arguments[:1])
     if name in ("test", "["):
         return any(word in ("-v", "-R") or UNKNOWN in word for word in arguments)
     if name == "wait":

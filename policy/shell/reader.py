@@ -182,7 +182,8 @@ class _Reader:
             self._findings.doubt((start, end), "this expansion or quoting")
         for inner in word.backticks:
             self._findings.substituted((start, end), inner, places)
-        return word.value
+        folder = self._findings.folders.get(word.leading or "")
+        return folder + word.value[1:] if folder and word.value[1:2] in ("", "/") else word.value
 
     def _substitute(self, start: int, places: Places) -> tuple[int, str] | None:
         opening = self._root.descendant_for_byte_range(start, start + 2)

@@ -43,16 +43,15 @@ _ANSI_ESCAPE = re.compile(r"\\(?:x(?P<hex>[0-7][0-9a-fA-F])|(?P<octal>[01][0-7]{
 _ANSI_LETTERS = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 
 
-def variable(name: str) -> str:
-    """How a variable's value shows in a word."""
-    return f"{UNKNOWN}{name}{UNKNOWN}"
-
-
 class Word:
-    """Reads text[start:end]. `clear` is false if bash would read it as something more than one word."""
+    """Reads text[start:end]. `clear` is false if bash would read it as something more than one word.
+
+    A word that starts with a variable has its name in `leading`, and UNKNOWN for it in `value`.
+    """
 
     def __init__(self, text: str, start: int, end: int, substitute: Substitute, heredoc: bool = False) -> None:
         self.clear = True
+        self.leading: str | None = None
         self.backticks: list[str] = []
         pieces: list[str] = []
         bare: list[str] = []
@@ -75,6 +74,9 @@ class Word:
                 piece = piece if quoted else UNKNOWN  # Unquoted, it is split and globbed.
             elif kind == "bare":
                 bare.append(piece)
+            elif kind in ("name", "braced"):
+                self.leading = piece if found.start() == start + quoted else self.leading
+                piece = UNKNOWN
             else:
                 piece = self._value(kind, piece)
             pieces.append(piece)
@@ -87,8 +89,6 @@ class Word:
 
     def _value(self, kind: str, piece: str) -> str:
         match kind:
-            case "name" | "braced":
-                return variable(piece)
             case "backticks":
                 self.backticks.append(piece)
                 return UNKNOWN
