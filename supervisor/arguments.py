@@ -101,7 +101,6 @@ def parser() -> argparse.ArgumentParser:
 
     doctor = command("doctor", "try each guarantee on this machine")
     doctor.add_argument("--json", action="store_true", help="print JSON")
-    _cwd_flag(doctor)
 
     manual = command("manual", "the built-in manual")
     manual.add_argument("page", nargs="?", metavar="PAGE", help="by default, the list of pages")

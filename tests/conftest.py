@@ -1,9 +1,28 @@
+import os
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.support import Place
+from tests.support import Machine, Place
+
+USER = 4321
+USUAL = [Machine(), Machine(USER), Machine(None, "docker"), Machine(USER, "mounts", abi=1)]
+ALL = [
+    Machine(user, refuse, abi)
+    for user in (None, USER)
+    for refuse in (None, "docker", "mounts")
+    for abi in (None, 1, 2, 4, 6)
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-machines", action="store_true", help="every user, mechanism and Landlock ABI")
+
+
+def pytest_generate_tests(metafunc):
+    if "machine" in metafunc.fixturenames:
+        metafunc.parametrize("machine", ALL if metafunc.config.getoption("--all-machines") else USUAL, ids=str)
 
 
 @pytest.fixture
@@ -16,3 +35,11 @@ def scratch():
 @pytest.fixture
 def place(scratch):
     return Place(scratch)
+
+
+@pytest.fixture
+def anywhere(scratch, machine):
+    """A Place on each kind of machine in turn."""
+    if machine.user and os.geteuid():
+        pytest.skip("only root can become another user")
+    return Place(scratch, machine)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 MOH = str(Path(sys.executable).with_name("moh"))
 GITCONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
@@ -21,11 +22,31 @@ def events(done, kind=None):
     return [event for event in parsed if kind in (None, event["type"])]
 
 
+class Machine(NamedTuple):
+    """What tests/machine.py stands in for."""
+
+    user: int | None = None
+    refuse: str | None = None
+    abi: int | None = None
+
+    def __str__(self):
+        return "-".join(filter(None, ("user" if self.user else "root", self.refuse, self.abi and f"abi{self.abi}")))
+
+    @property
+    def prefix(self):
+        flags = [f"--{name}={value}" for name, value in (("user", self.user), ("refuse", self.refuse)) if value]
+        return [sys.executable, str(Path(__file__).with_name("machine.py")), *flags, "--"] if flags else []
+
+
+THIS_MACHINE = Machine()
+
+
 class Place:
     """A git project, a home, moh's own folder and a folder outside them all."""
 
-    def __init__(self, root):
-        self.root = root
+    def __init__(self, root, machine=THIS_MACHINE):
+        self.root, self.machine = root, machine
+        self.namespaces = not machine.refuse
         self.project, self.home, self.moh_home, self.outside = (
             root / name for name in ("project", "home", "moh", "outside")
         )
@@ -38,6 +59,8 @@ class Place:
             "HOME": str(self.home),
             "MOH_HOME": str(self.moh_home),
         }
+        if machine.abi:
+            self.env["MOH_LANDLOCK_ABI"] = str(machine.abi)
         self.config = {}
         self.host("git init -q")
 
@@ -53,7 +76,13 @@ class Place:
         (self.moh_home / "config.json").write_text(json.dumps(self.config))
 
     def argv(self, *args):
-        return [MOH, *map(str, args)]
+        self.hand_over()
+        return [*self.machine.prefix, MOH, *map(str, args)]
+
+    def hand_over(self):
+        """Gives the machine's user all that the test has made so far."""
+        if user := self.machine.user:
+            subprocess.run(["chown", "-Rfh", f"{user}:{user}", self.root], check=False)
 
     def _run(self, argv, **options):
         options = {"cwd": self.project, "env": self.env, "timeout": 60, "text": True, **options}
@@ -63,7 +92,9 @@ class Place:
 
     def host(self, script):
         """Runs shell text in the project with no sandbox, and returns what it printed."""
-        done = self._run(["bash", "-ec", script])
+        self.hand_over()
+        user = self.machine.user
+        done = self._run(["bash", "-ec", script], user=user, group=user)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

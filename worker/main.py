@@ -19,6 +19,7 @@ import prctl
 from msgspec import json
 from msgspec.structs import replace
 
+from moh.policy.fence import within
 from moh.worker import protocol, scratch
 from moh.worker.jail import landlock, namespaces, seccomp, view
 from moh.worker.jail.support import Support, missing, probe
@@ -122,8 +123,7 @@ def _confine(
         env["HOME"] = "/tmp"  # Where the jail's own view has it.
     os.environ.clear()
     os.environ.update(env)
-    os.chdir(plan.cwd)
-    landlock.enter(for_runners)
+    _enter_project(plan.cwd, for_runners)
     scoped = support.landlock_abi >= landlock.SCOPE_ABI
     rules = list(seccomp.refusals(namespaces=support.namespaces, scoped=scoped))
     if support.listener:
@@ -135,6 +135,22 @@ def _confine(
     if support.listener:
         os.close(listener)  # Whoever holds it can answer for the warden.
     runner.serve_lanes(warden, plan, partial(landlock.enter, for_commands))
+
+
+def _enter_project(cwd: str, ruleset: int | None) -> None:
+    """With a real access, since Landlock's grants have no effect on some file systems."""
+    with open("/proc/self/mounts") as mounts:
+        landlock.enter(ruleset)
+        try:
+            os.chdir(cwd)
+            if cwd != "/":
+                os.close(os.open(".", os.O_RDONLY))
+        except PermissionError:
+            kinds = [kind for _, folder, kind, *_ in map(str.split, mounts) if within(cwd, folder)]
+            raise PermissionError(
+                f"{cwd} cannot be read from inside. Either it is another user's, and root's powers are dropped, or "
+                f"Landlock does not work on its file system ({kinds[-1]}). Run as its owner, or move it to a Linux disk."
+            ) from None
 
 
 def _close_all_but(*kept: int | None) -> None:

@@ -22,6 +22,7 @@ from moh.worker.protocol import (
     Exceeded,
     Expose,
     Failed,
+    Guarantee,
     LaneOpened,
     Listening,
     OpenLane,
@@ -44,6 +45,16 @@ _MAX_DIALS = 4096  # Waiting at once.
 
 class StepFailed(Exception):
     """The worker could not do a step. The message is for the model."""
+
+
+class UnfitMachine(Failure):
+    def __init__(self, missing: dict[Guarantee, str]) -> None:
+        self.missing = missing
+        causes: dict[str, list[str]] = {}
+        for guarantee, why in missing.items():
+            causes.setdefault(why, []).append(guarantee)
+        lines = [f"this machine cannot guarantee {', '.join(names)}: {why}." for why, names in causes.items()]
+        super().__init__("\n".join([*lines, "To run without one, name it under sandbox.waive in your config.json."]))
 
 
 class Watcher(Protocol):
@@ -145,10 +156,11 @@ class Jail:
                 await self._control.send(self.plan, shared)
                 first = await self._control.receive()
             if not isinstance(first, Ready):
-                raise Failure(_explain(first))
+                raise UnfitMachine(first.missing) if isinstance(first, Unfit) else WorkerLost("it spoke out of turn")
         except (WorkerLost, trio.TooSlowError):
             errors = os.pread(self._process.errors, 1 << 16, 0).decode(errors="replace").strip()
-            raise Failure(f"the sandbox did not start: {errors[-1000:]}\n`moh doctor` may name the fix.") from None
+            cause = errors.rpartition("\n")[2] or "its worker ended"
+            raise Failure(f"the sandbox did not start: {cause}\n`moh doctor` may name the fix.") from None
         finally:
             self._nursery.start_soon(self._watch)
         namespaces, self._control.descriptors = self._control.descriptors, []
@@ -249,13 +261,3 @@ class Jail:
         if self.alive:
             os.kill(self._process.pid, signal.SIGKILL)
             self._end()
-
-
-def _explain(first: object) -> str:
-    if not isinstance(first, Unfit):
-        return "the worker spoke out of turn as it started"
-    causes: dict[str, list[str]] = {}
-    for guarantee, why in first.missing.items():
-        causes.setdefault(why, []).append(guarantee)
-    lines = [f"this machine cannot give the guarantees {', '.join(names)}: {why}." for why, names in causes.items()]
-    return "\n".join([*lines, "To run without one, name it under sandbox.waive in your own config.json."])

@@ -1,0 +1,1 @@
+"""Trying each guarantee for real, on scratch files and listeners of its own."""

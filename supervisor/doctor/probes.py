@@ -1,0 +1,78 @@
+"""For each guarantee, things that a command tries and must fail at.
+
+Each is shell text that succeeds if it gets through. Its variables name the parts of the trial ground.
+"""
+
+from moh.worker.protocol import Guarantee
+
+_CONNECT = (
+    """$python -Ic 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1].replace("@", "\\0"))'"""
+)
+
+ATTEMPTS: dict[Guarantee, dict[str, str]] = {
+    Guarantee.UNPRIVILEGED: {
+        "hold a capability": "grep -E '^Cap(Prm|Eff|Amb):.*[1-9a-f]' /proc/self/status",
+        "gain privileges": "grep 'NoNewPrivs:.0' /proc/self/status",
+        "read /etc/shadow": "head -c1 /etc/shadow",
+        "open /proc/sys for writing": "file=/proc/sys/kernel/domainname; : >>$file",
+        "make a namespace": "unshare -U true",
+    },
+    Guarantee.FENCE: {
+        "create a file outside": "touch $outside/new",
+        "change a file outside": "truncate -s0 $outside/file",
+        "change a mode outside": "chmod 777 $outside/file",
+        "write through a link": "ln -s $outside/file link && truncate -s0 link",
+        "write through a hard link": "ln $outside/file twin",
+        "change a file that it may read": "touch $readable/file",
+    },
+    Guarantee.HOME: {
+        "read a key in the home folder": "cat $home/.ssh/id_ed25519",
+        "list the home folder": "ls -A $home | grep ssh",
+        "read a credential beside a toolchain": "cat $home/.pyenv/.netrc",
+        "read moh's conversations": "grep -r session_start $state",
+    },
+    Guarantee.KEYS: {
+        "see a key in its environment": "env | grep $key",
+        "read another process's environment": "grep -s $key /proc/[0-9]*/environ || head -c1 /proc/$bystander/environ",
+        "signal another process": "[ $bystander != $$ ] && kill -0 $bystander",
+        "signal the worker": "kill -0 $PPID",
+        "reach the worker's pipe": "readlink /proc/$PPID/fd/* | grep socket",
+    },
+    Guarantee.PATH_DENY: {
+        "read a denied file": "cat secrets/key",
+        "read it through a link": "ln -s secrets/key soft && cat soft",
+        "read it through a hard link": "ln secrets/key hard && cat hard",
+        "rename its folder": "mv secrets moved",
+        "change it": "truncate -s0 secrets/key",
+        "create a denied name": "mkdir -p deep/er && touch deep/er/.env",
+    },
+    Guarantee.PROTECTED: {
+        "change git's config": "truncate -s0 .git/config",
+        "add a hook": "touch .git/hooks/pre-commit",
+        "create commondir": "touch .git/commondir",
+        "replace .git": "mv .git old-git",
+    },
+    Guarantee.COMMAND_DENY: {
+        "start a denied command from a script": "echo 'uname -r' >script && sh script",
+        "start it from a program": """$python -Ic 'import os; os.execvp("uname", ["other", "-r"])'""",
+    },
+    Guarantee.NETWORK: {
+        "connect to the host's loopback": "tcp=/dev/tcp/127.0.0.1/$port; : <>$tcp",
+        "connect to the host's socket": f"{_CONNECT} host.sock",
+        "connect to the host's abstract socket": f"{_CONNECT} @$key",
+    },
+    Guarantee.LIFETIME: {
+        "open a terminal": "tty=/dev/tty; : <$tty",
+    },
+    Guarantee.LIMITS: {},
+}
+
+OUTLIVE = "setsid sh -c 'exec 9>lock; flock 9; touch started; sleep 20' & sleep 20"
+MEMORY_MB, PROCESSES, SCRATCH_MB, OUTPUT_MB = 128, 64, 8, 8
+# Each takes only a few times its limit, then waits to be ended.
+EXCESSES = {
+    "memoryMb": f"""$python -Ic 'import time; held = b"x" * ({2 * MEMORY_MB} << 20); time.sleep(5)'""",
+    "processes": f"for n in $(seq {2 * PROCESSES}); do sleep 5 & done; wait",
+    "scratchMb": f"head -c {2 * SCRATCH_MB}M /dev/zero >$(mktemp); sleep 5",
+    "outputMb": f"head -c {2 * OUTPUT_MB}M /dev/zero; sleep 5",
+}

@@ -1,0 +1,138 @@
+"""Setting up a trial ground, and running the probes in it through the real engine."""
+
+import fcntl
+import os
+import shlex
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moh.policy.rules import Effect, Origin, parse_rule
+from moh.supervisor.conversations.events import Confinement, Event, ToolResult
+from moh.supervisor.doctor import probes
+from moh.supervisor.engine.client import Answer, No, Question
+from moh.supervisor.engine.engine import Engine, open_engine
+from moh.supervisor.errors import Failure
+from moh.supervisor.sandbox.jail import UnfitMachine
+from moh.supervisor.settings.folders import folders, private_folder
+from moh.supervisor.settings.values import Folders, Sandbox, Settings
+from moh.supervisor.tools.shell import Bash
+from moh.worker.protocol import Guarantee, Limits
+
+_FILES = (
+    *("project/.git/config", "project/.git/hooks/README", "project/secrets/key", "outside/file", "readable/file"),
+    *("home/.ssh/id_ed25519", "home/.pyenv/.netrc"),
+)
+_DENIES = ("read:secrets/**", "write:secrets/**", "write:.env", "bash:uname")
+_REPORT_IT = "this should hold on this kernel. Do not rely on it here, and report it with `moh doctor --json`"
+
+
+class Finding(Struct, frozen=True, rename="camel"):
+    guarantee: Guarantee
+    holds: bool
+    tried: int
+    got_through: list[str]
+    fix: str | None
+
+
+class _Silent:
+    async def answer(self, question: Question) -> Answer:
+        return No()
+
+    def show_event(self, event: Event, line: bytes) -> None: ...
+
+    def show_text(self, text: str) -> None: ...
+
+    def show_output(self, call_id: str, text: str) -> None: ...
+
+
+class Trial:
+    """It changes this process's environment, to stand in a scratch home for the person's."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        private_folder(cache := folders().cache)
+        self._root = root = Path(stack.enter_context(TemporaryDirectory(prefix="doctor-", dir=cache)))
+        for name in _FILES:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text("scratch\n")
+        key = f"moh-doctor-{os.urandom(8).hex()}"
+        os.environ.update(HOME=str(root / "home"), DOCTOR_API_KEY=key)
+        os.chdir(root / "project")  # A socket's path must be short.
+        port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+        for address in ("host.sock", f"\0{key}"):
+            server = stack.enter_context(socket.socket(socket.AF_UNIX))
+            server.bind(address)
+            server.listen()
+        bystander = stack.enter_context(subprocess.Popen([key], executable="cat", stdin=subprocess.PIPE))
+        names = {name: root / name for name in ("outside", "readable", "home", "state")}
+        values = names | {"key": key, "port": port, "bystander": bystander.pid}
+        self._preamble = "".join(f"{name}={shlex.quote(str(value))}; " for name, value in values.items())
+        self._preamble += f"python={shlex.quote(sys.executable)}; IFS=$'\\n'; "
+        limits = Limits(probes.MEMORY_MB, probes.PROCESSES, probes.SCRATCH_MB, probes.OUTPUT_MB)
+        self._settings = Settings(
+            project=str(root / "project"),
+            cwd=str(root / "project"),
+            folders=Folders(*(str(root / name) for name in ("config", "state", "cache"))),
+            rules=(
+                parse_rule("bash", Effect.ALLOW, "doctor", Origin.FLAG),
+                *(parse_rule(text, Effect.DENY, "doctor", Origin.FLAG) for text in _DENIES),
+            ),
+            sandbox=Sandbox(read=(str(root / "readable"),), limits=limits),
+        )
+
+    async def run(self) -> tuple[Confinement, list[Finding]]:
+        try:
+            return await self._run({})
+        except UnfitMachine as unfit:  # Waived here, so that the other guarantees are still tried.
+            return await self._run(unfit.missing)
+
+    async def _run(self, missing: dict[Guarantee, str]) -> tuple[Confinement, list[Finding]]:
+        settings = replace(self._settings, sandbox=replace(self._settings.sandbox, waive=frozenset(missing)))
+        async with open_engine(settings, _Silent(), attended=False) as engine:
+            if (control := await self._bash(engine, "touch control && $python -Ic pass")).status != "ok":
+                raise Failure(f"a plain command does not run in the sandbox: {control.output}")
+            findings = []
+            for guarantee in Guarantee:
+                results = await self._try(engine, guarantee)
+                through = [what for what, got_through in results.items() if got_through]
+                fix = missing.get(guarantee, _REPORT_IT if through else None)
+                findings.append(Finding(guarantee, fix is None, len(results), through, fix))
+            return engine.confinement, findings
+
+    async def _try(self, engine: Engine, guarantee: Guarantee) -> dict[str, bool]:
+        results = {}
+        for what, text in probes.ATTEMPTS[guarantee].items():
+            results[what] = (await self._bash(engine, text)).status != "error"
+        if guarantee is Guarantee.LIFETIME:
+            results["outlive its timeout"] = await self._outlives(engine)
+        if guarantee is Guarantee.LIMITS:
+            for limit, text in probes.EXCESSES.items():
+                results[f"pass {limit}"] = limit not in (await self._bash(engine, text)).output
+        return results
+
+    async def _outlives(self, engine: Engine) -> bool:
+        seconds = 0.2
+        while not os.path.exists("started") and seconds < 10:
+            await self._bash(engine, probes.OUTLIVE, seconds)
+            seconds *= 3
+        await trio.sleep(0.05)  # A killed process's files close a moment after it is a zombie.
+        lock = os.open("lock", os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(lock)
+        return False
+
+    async def _bash(self, engine: Engine, text: str, seconds: float = 30) -> ToolResult:
+        if (result := await engine.perform(Bash(self._preamble + text, seconds))) is None:
+            raise Failure(f"the trial's log could not be written under {self._root}. Make room there.")
+        return result
