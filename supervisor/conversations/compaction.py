@@ -34,7 +34,7 @@ async def compact(model: Model, history: History, conversation: str, record: Cal
     summary_size = len(history.summary.text) if history.summary else 0
     if not sheddable and summary_size <= SHORTEST_SUMMARY:
         raise _no_room(model)
-    cut = _cut(messages, past=sheddable[0] if sheddable else 0, request=history.request)
+    cut = _cut(messages, past=min(sheddable, default=len(messages)), request=history.request)
     transcript = "\n\n".join(map(_entry, messages[:cut]))
     summary = await _summarise(model, transcript, conversation, record)
     record(Compaction(_clip(summary, LONGEST_SUMMARY if sheddable else summary_size // 2), kept=len(messages) - cut))

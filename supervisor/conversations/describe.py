@@ -13,6 +13,7 @@ from moh.supervisor.conversations.events import (
     LevelChanged,
     Notice,
     PermissionDenied,
+    PermissionGranted,
     PermissionRequested,
     Retry,
     ToolCall,
@@ -41,7 +42,7 @@ class Describer:
     """Give it every event in order: a result is described with the words of its call."""
 
     def __init__(self) -> None:
-        self._summary = ""
+        self._tool = self._summary = ""
         self._asked: str | None = None
         self._denied = False
 
@@ -53,12 +54,14 @@ class Describer:
     def _line(self, event: Event) -> str | None:
         match event:
             case ToolCall():
-                self._summary, self._asked, self._denied = _short(event.summary), None, False
+                self._tool, self._summary, self._asked, self._denied = event.tool, _short(event.summary), None, False
             case ToolResult():
                 return self._result(event)
             case PermissionRequested():
                 self._asked = event.action
                 return f"◌ permission {_action(event.action)}"
+            case PermissionGranted() if self._denied and event.action.startswith(f"{self._tool}:"):
+                self._summary = _short(event.action.partition(":")[2])  # The person edited it, and this is what runs.
             case PermissionDenied():
                 asked, self._asked, self._denied = self._asked == event.action, None, True
                 return f"✕ denied · {event.reason}" if asked else f"✕ denied {_action(event.action)} · {event.reason}"

@@ -6,7 +6,14 @@ import pytest
 
 from moh.supervisor.conversations import layout, store
 from moh.supervisor.conversations.describe import Describer
-from moh.supervisor.conversations.events import AssistantMessage, PermissionDenied, ToolCall, ToolResult, UserMessage
+from moh.supervisor.conversations.events import (
+    AssistantMessage,
+    PermissionDenied,
+    PermissionGranted,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from moh.supervisor.errors import UsageError
 from tests.supervisor.conversations.samples import EXAMPLE, save
 
@@ -70,6 +77,17 @@ def test_a_refusal_without_a_question_names_the_action_and_all_stays_text():
         "✕ bash sleep 9\\n✓ \\x1b[2J · timed out",
         "✕ read x · no such file",
     ]
+
+
+def test_an_edited_command_is_described_as_it_ran():
+    events = [
+        ToolCall("a", "bash", "rm -r src"),
+        PermissionDenied("a", "bash:rm -r src", None, "person", "the person edited it"),
+        PermissionGranted("a", "bash:rm -r build", None, "person", "the person said yes"),
+        PermissionGranted("a", "net:example.com:443", None, "default", "a public address"),
+        ToolResult("a", "bash", "ok", ""),
+    ]
+    assert list(map(Describer().describe, events))[-1] == "✓ bash rm -r build"
 
 
 def test_moh_sessions_lists_and_shows(place):
