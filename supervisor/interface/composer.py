@@ -73,7 +73,7 @@ class Composer(View):
         everywhere.add("c-h", filter=not_reading)(self._backspace_or_manual)
 
     def _typed(self, buffer: Buffer) -> None:
-        self._typed_at = monotonic() if buffer.text else -math.inf
+        self._typed_at = monotonic()
 
     def _pressed(self, _: object) -> None:
         self._key_at = monotonic()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 GLANCE = 0.35  # Seconds on the screen before any key counts.
 PAUSE = 1.0  # Since the last typing.
-SETTLE = 0.15  # A key waits this long to see whether it starts a word,
+SETTLE = 0.25  # A key waits this long to see whether it starts a word,
 SETTLE_MID_DRAFT = 0.6  # and this long if a message is half written.
 
 

@@ -5,7 +5,9 @@ thread: either side may call the other's plain functions, and nothing needs a lo
 """
 
 import asyncio
+import os
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 
 import trio
@@ -44,6 +46,7 @@ async def together(screen: Screen, work: Callable[[], Awaitable[None]], stop: Ca
     try:
         await shown
     except (EOFError, OSError):
-        code = 130  # The terminal has gone.
+        code = 130  # The terminal has gone, and what was left to write to it must go somewhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     outcome.unwrap()
     return code

@@ -22,7 +22,7 @@ from moh.supervisor.interface.rows import BOLD, DIM, KEY, PLAIN, WARN, Row, clip
 from moh.supervisor.interface.screen import Screen, View
 
 _BAR: Row = [(WARN, "┃ ")]
-_FRAME_ROWS = 5  # The title, the draft, and three rows of space, one of which says what is out of sight.
+_FRAME_ROWS = 6  # The title, the draft, and four rows of space, one of which says what is out of sight.
 
 
 class _Writing(Enum):
@@ -47,13 +47,13 @@ class Prompt(View):
         self._rows: list[Row] = []  # These scroll,
         self._pinned: list[Row] = []  # and these stay.
         self._top = self._page = self._seen = 0
-        self._read = False
+        self._read = self._too_soon = False
         self._choices = {"y": "yes"}
         if question.always:
-            self._choices["a"] = "always in this conversation"
+            self._choices["a"] = "always"
         if question.editable is not None:
             self._choices["e"] = "edit"
-        self._choices["n"] = "no"
+        self._choices["n"] = "no (or esc)"
         self._explains = not question.verdict.source.startswith("extension ")
         self._bind()
 
@@ -71,6 +71,7 @@ class Prompt(View):
         bind(keys, "pagedown", lambda: self._scroll(self._page), asking)
         bind(keys, "home", lambda: self._scroll(-len(self._rows)), asking)
         bind(keys, "end", lambda: self._scroll(len(self._rows)), asking)
+        bind(keys, "backspace", self._guard.release, Condition(lambda: bool(self._guard.held)))
         keys.add(Keys.Any, filter=asking)(self._key)
         keys.add(Keys.BracketedPaste, filter=asking)(lambda event: self._type("\n".join(event.data.splitlines())))
 
@@ -92,7 +93,9 @@ class Prompt(View):
         self._draft.insert_text(self._guard.release() + text)
 
     def _settle(self) -> None:
-        match self._guard.settle():
+        held, key = self._guard.held, self._guard.settle()
+        self._too_soon = held != key
+        match key:
             case "y" | "a" if self._unread():
                 self._scroll(self._page)
             case "y":
@@ -141,8 +144,6 @@ class Prompt(View):
 
     def _position(self) -> Row:
         total, end = len(self._rows), self._top + self._page
-        if not self._page:
-            return [(f"{WARN} bold", "Make the window taller to see this")]
         if self._page >= total:
             return []
         if end >= total:
@@ -154,7 +155,7 @@ class Prompt(View):
         choices = self._choices | ({"tab": "no, because…"} if self._explains else {})
         rows: list[Row] = [[]]
         for key, label in choices.items():
-            live = ready and not (key in ("y", "a") and self._unread())
+            live = ready and self._guard.held in ("", key) and not (key in ("y", "a") and self._unread())
             choice = [(KEY if live else DIM, f"[{key}]"), (PLAIN if live else DIM, f" {label}  ")]
             if len(wrap(rows[-1] + choice, width + 2)) > 1:
                 rows.append([])
@@ -168,7 +169,10 @@ class Prompt(View):
         inner, now = width - 2, monotonic()
         if self._size != (width, height):
             self._size = (width, height)
-            self._lay_out(inner, height - _FRAME_ROWS - len(self._legend(inner, False)) - 1)
+            self._lay_out(inner, height - _FRAME_ROWS - len(self._legend(inner, False)))
+        if not self._page:
+            self._guard.hide()
+            return wrap([(BOLD, "A question needs a larger window. esc refuses it.")], width, _BAR)[:height], []
         if self._top <= self._seen:
             self._seen = max(self._seen, self._top + self._page)
         self._read = self._read or self._seen >= len(self._rows)
@@ -176,7 +180,7 @@ class Prompt(View):
         if (wait := self._guard.ready_at() - now) > 0:
             self._later("ready", wait, self._screen.app.invalidate)
         rows = [
-            [(BOLD, sheet.title(self._question))],
+            clip(spelled(sheet.title(self._question, self._project), BOLD), inner),
             [],
             *self._rows[self._top : self._top + self._page],
             clip(self._position(), inner),
@@ -184,11 +188,10 @@ class Prompt(View):
             [],
             *self._legend(inner, wait <= 0),
         ]
-        framed = [[], *(_BAR + row for row in rows), self._draft_row(width, now)]
-        return framed[-height:], []
+        return [[], *(_BAR + row for row in rows), self._draft_row(width, now)], []
 
     def _draft_row(self, width: int, now: float) -> Row:
         if not self._draft.text:
-            return []
+            return clip([(DIM, "  That key came too soon to count. Press it again.")], width) if self._too_soon else []
         label = "  Typing goes to your draft; pause to answer: " if self._guard.typing(now) else "  Your draft: "
         return clip([(DIM, label), *spelled(self._draft.text[-max(width - len(label), 1) :])], width)

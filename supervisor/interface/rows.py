@@ -1,4 +1,4 @@
-"""Rows of styled text. Whatever the interface shows is made safe by `spelled` and fitted by `wrap` or `clip`.
+"""Rows of styled text. Whatever the interface shows is made safe by `spelled` and fitted to a width here.
 
 Styles use the terminal's own sixteen colours on its own background, so they suit light and dark themes.
 Colour never carries a meaning alone.
@@ -74,18 +74,20 @@ def _fold(row: Row, width: int, words: re.Pattern[str]) -> Iterator[Row]:
     yield current
 
 
-def wrap(row: Row, width: int, lead: Row | None = None, more: Row | None = None, exact: bool = False) -> list[Row]:
-    """Folds a row and loses nothing. `lead` starts the first row and `more` the others.
-
-    If `exact`, a space at a fold starts the next row, where it can be seen: `/ tmp` is not `/tmp`.
-    """
-    lead = lead or []
+def _hang(row: Row, width: int, lead: Row, more: str, words: re.Pattern[str]) -> list[Row]:
     room = max(width - cells(lead), 2)
-    if cells(row) <= room:
-        return [lead + row]
-    first, *others = _fold(row, room, _SPACE_THEN_WORD if exact else _WORD_THEN_SPACE)
-    more = more or [(PLAIN, " " * cells(lead))]
-    return [lead + first, *(more + other for other in others)]
+    first, *others = [row] if cells(row) <= room else _fold(row, room, words)
+    return [lead + first, *([(DIM, more.rjust(cells(lead))), *other] for other in others)]
+
+
+def wrap(row: Row, width: int, lead: Row | None = None) -> list[Row]:
+    """Folds a row so that it hangs from `lead`. Nothing is lost."""
+    return _hang(row, width, lead or [], "", _WORD_THEN_SPACE)
+
+
+def exactly(row: Row, width: int, gutter: Row) -> list[Row]:
+    """Like `wrap`, for code: a fold is marked, and a space at it can be seen, since `/ tmp` is not `/tmp`."""
+    return _hang(row, width, gutter, "↪ ", _SPACE_THEN_WORD)
 
 
 def clip(row: Row, width: int) -> Row:

@@ -68,6 +68,10 @@ class _Output(Vt100_Output):
         if not self._in_frame:
             super().flush()
 
+    def erase_down(self) -> None:
+        # From the top left corner, tmux would take this for a clear, and save the live region as scrollback.
+        self.write_raw("\x1b[C\x1b[J\r\x1b[K")
+
     def disable_bracketed_paste(self) -> None:
         if not self._in_frame:
             super().disable_bracketed_paste()
@@ -236,4 +240,5 @@ class Screen:
             await self.app.run_async(set_exception_handler=False, handle_sigint=False)
         finally:
             self._output.end_frame()
+            self._output.disable_bracketed_paste()
             self.app.renderer.reset()

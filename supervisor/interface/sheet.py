@@ -4,7 +4,6 @@ It guarantees that every character of the action is on some row, that none is ob
 the action's text, always behind a gutter, cannot pass for moh's own. It does not judge what a command will do.
 """
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -13,31 +12,19 @@ from itertools import groupby
 from moh.policy.actions import Browse, Connect, Fetch, FileAccess, Publish, Shell
 from moh.policy.fence import within
 from moh.supervisor.engine.client import Question
-from moh.supervisor.interface.rows import (
-    ACCENT,
-    BAD,
-    BOLD,
-    DIM,
-    GOOD,
-    PLAIN,
-    WARN,
-    Row,
-    cells,
-    spelled,
-    wrap,
-)
+from moh.supervisor.interface.diffs import diff_rows
+from moh.supervisor.interface.rows import ACCENT, BOLD, DIM, PLAIN, WARN, Row, cells, exactly, spelled, wrap
 
 MARKED = f"{WARN} bold underline"
-_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _FEW_ROWS = 6  # Up to here, marks are also drawn as carets, which need no colour.
 
 
-def title(question: Question) -> str:
+def title(question: Question, project: str) -> str:
     match question.action:
         case Shell():
             return "Run this command?"
         case FileAccess(tool):
-            return f"{tool.capitalize()} this file?" if tool != "read" else "Read this path?"
+            return f"{tool.capitalize()} {_subject(question, project)}?"
         case Fetch():
             return "Fetch this page?"
         case Browse():
@@ -67,10 +54,6 @@ def _subject(question: Question, project: str) -> str:
             return str(question.action).removeprefix("net:")
 
 
-def _exact(row: Row, width: int, gutter: Row) -> list[Row]:
-    return wrap(row, width, gutter, [(DIM, "↪ ".rjust(cells(gutter)))], exact=True)
-
-
 def _command(text: str, spans: tuple[tuple[int, int], ...], width: int) -> list[Row]:
     marks = bytearray(len(text))
     for start, end in spans:
@@ -88,7 +71,7 @@ def _command(text: str, spans: tuple[tuple[int, int], ...], width: int) -> list[
             at = end
         at += 1
         gutter = "$ " if len(lines) == 1 else f"{number:>{len(str(len(lines)))}} │ "
-        rows += _exact(row, width, [(DIM, gutter)])
+        rows += exactly(row, width, [(DIM, gutter)])
     return list(_with_carets(rows)) if len(rows) <= _FEW_ROWS else rows
 
 
@@ -100,38 +83,12 @@ def _with_carets(rows: list[Row]) -> Iterator[Row]:
             yield [(WARN, carets.rstrip())]
 
 
-def diff_rows(diff: str, width: int) -> list[Row]:
-    """A unified diff with the file's own line numbers in place of its headers."""
-    lines = diff.removesuffix("\n").split("\n")
-    if len(lines) > 2 and lines[0].startswith("--- ") and lines[1].startswith("+++ "):
-        del lines[:2]
-    numbered: list[tuple[int | None, str]] = []
-    old = new = 1
-    for line in lines:
-        if hunk := _HUNK.match(line):
-            old, new = int(hunk[1]), int(hunk[2])
-            numbered += [(None, "⋮")] if numbered else []
-        elif line[:1] in ("+", "-", " "):
-            numbered.append((old if line[0] == "-" else new, line))
-            old, new = old + (line[0] != "+"), new + (line[0] != "-")
-        else:
-            numbered.append((None, line))
-    digits = len(str(max(old, new)))
-    rows: list[Row] = []
-    for number, line in numbered:
-        sign, text = (" ", line) if number is None else (line[0], line[1:])
-        style = DIM if number is None else {"+": GOOD, "-": BAD, " ": PLAIN}[sign]
-        gutter = [(DIM, f"{'' if number is None else number:>{digits}} "), (style, f"{sign} ")]
-        rows += _exact(spelled(text, style), width, gutter)
-    return rows
-
-
 def body(question: Question, project: str, width: int) -> list[Row]:
     if isinstance(question.action, Shell):
         return _command(question.action.text, question.verdict.spans, width)
     if question.diff:
         return diff_rows(question.diff, width)
-    return _exact(spelled(_subject(question, project), BOLD), width, [(DIM, "→ ")])
+    return exactly(spelled(_subject(question, project), BOLD), width, [(DIM, "→ ")])
 
 
 def _lookalikes(text: str) -> str:
@@ -144,35 +101,34 @@ def _lookalikes(text: str) -> str:
 
 def _facts(question: Question, project: str) -> Iterator[tuple[str, str, str]]:
     action, verdict, subject = question.action, question.verdict, _subject(question, project)
-    if question.diff:
-        yield "file", subject, BOLD
-    if isinstance(action, FileAccess) and question.resolved:
-        as_named = os.path.normpath(action.path) == question.resolved
-        yield ("path", question.resolved, PLAIN) if as_named else ("really", question.resolved, f"{WARN} bold")
+    if isinstance(action, FileAccess):
+        if question.diff or question.resolved == action.path:
+            yield "path", action.path, PLAIN
+        if question.resolved not in (None, action.path):
+            yield "really", str(question.resolved), f"{WARN} bold"
     if isinstance(action, Shell) and action.cwd != project:
         yield "in", action.cwd.removeprefix(f"{project}/"), PLAIN
     if isinstance(action, Connect) and action.address not in (None, action.host):
         yield "address", str(action.address), PLAIN
-    if question.detail:
-        yield "note", question.detail, PLAIN
+    for number, line in enumerate(question.detail.split("\n") if question.detail else ()):
+        yield "" if number else "note", line, PLAIN
     if forged := _lookalikes(subject):
         yield "beware", forged, WARN
     for grant in verdict.grants:
+        if question.diff and grant.path == question.resolved:
+            continue  # The diff says more.
         where = "protected" if within(grant.path, project) else "outside the project"
         verb = "reading" if grant.tool == "read" else "writing"
         yield "opens", f"{grant.path} ({where}) for {verb}, this once", WARN
-    if verdict.source.startswith("extension "):
-        yield "from", verdict.source, PLAIN
     yield "why", verdict.reason, PLAIN
     if verdict.rule:
         yield "rule", f"{verdict.rule} ({verdict.source})", PLAIN
-    for rule in question.always:
-        yield "a adds", rule, ACCENT
+    for number, rule in enumerate(question.always):
+        yield "and" if number else "a adds", rule, ACCENT
 
 
 def facts(question: Question, project: str, width: int) -> list[Row]:
-    return [
-        row
-        for label, text, style in _facts(question, project)
-        for row in wrap(spelled(text, style), width, [(DIM, label.ljust(8))], exact=label == "a adds")
-    ]
+    found = [(label, spelled(text, style)) for label, text, style in _facts(question, project)]
+    if question.always:
+        found[-1][1].append((DIM, "  for this conversation"))
+    return [row for label, text in found for row in wrap(text, width, [(DIM, label.ljust(8))])]

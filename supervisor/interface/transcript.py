@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import lru_cache, partial
 
+from msgspec.structs import replace
+
 from moh.supervisor.conversations.describe import Describer
 from moh.supervisor.conversations.events import (
     AssistantMessage,
@@ -22,6 +24,7 @@ from moh.supervisor.conversations.events import (
     UserMessage,
 )
 from moh.supervisor.interface.blocks import Block, Blocks
+from moh.supervisor.interface.diffs import change_rows
 from moh.supervisor.interface.rows import ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, WARN, Row, clip, paragraph, spelled
 from moh.supervisor.interface.screen import Screen
 
@@ -71,6 +74,7 @@ class Transcript:
         self._reply: Blocks | None = None
         self._output = ""
         self._request = ""
+        self._arguments: dict[str | None, str] = {}  # Of the calls that may yet run as the model wrote them.
         self._in_steps = False  # Whether the last thing printed was a one-line step, which needs no space after it.
         self.call: ToolCall | None = None
         self.last_output = ""
@@ -133,6 +137,7 @@ class Transcript:
                 if not self._reply and text:
                     self.show_text(text)
                 self._end_reply()
+                self._arguments = {call.id: call.arguments for call in event.calls}
             case ToolCall():
                 self.call, self._output = event, ""
                 if event.by == "person":
@@ -141,12 +146,14 @@ class Transcript:
                 self._request = line or ""  # The prompt is showing it. Only a refusal needs it repeated.
             case PermissionGranted():
                 self._request = ""
+                self._follow_edit(event)
                 for rule in event.remembered:
                     self.say(f"allowed for the rest of this conversation: {rule}", "+", ACCENT)
             case PermissionDenied():
                 self._step(self._request)
                 self._step(line)
                 self._request = ""
+                self._arguments.pop(event.call_id, None)
             case ToolResult():
                 self._step(line)
                 self._finish_call(event)
@@ -169,11 +176,20 @@ class Transcript:
                 self._step(line)
         self._screen.changed()
 
+    def _follow_edit(self, granted: PermissionGranted) -> None:
+        """A result is named after the command that was allowed, which the person may have edited."""
+        tool, _, command = granted.action.partition(":")
+        if self.call and self.call.call_id == granted.call_id and tool == "bash":
+            self.call = replace(self.call, summary=command)
+            self._describer.describe(self.call)
+
     def _finish_call(self, result: ToolResult) -> None:
         by = self.call.by if self.call else "model"
         self.call, self._output, self._request, self.last_output = None, "", "", result.output
         if result.tool == "bash" and result.status != "refused":
             self._screen.print(partial(_result, result.output, by))
+        elif result.tool in ("write", "edit") and result.status == "ok" and result.call_id in self._arguments:
+            self._screen.print(partial(change_rows, self._arguments[result.call_id]))
 
     def live(self, width: int) -> list[Row]:
         if self.call:

@@ -62,7 +62,7 @@ class Screen(pyte.Screen):
 class Terminal:
     def __init__(self, place, argv, columns=80, lines=24, env=None):
         self.place, self.raw = place, b""
-        self.master, self.slave = os.openpty()
+        self.master, self.slave = self.descriptors = list(os.openpty())
         self.screen = Screen(columns, lines, self.send)
         self.stream = pyte.ByteStream(self.screen)
         self.resize(columns, lines)
@@ -75,9 +75,11 @@ class Terminal:
     def close(self):
         self.process.send_signal(signal.SIGKILL)
         self.process.wait()
-        for descriptor in (self.master, self.slave):
-            with suppress(OSError):
-                os.close(descriptor)
+        self.hang_up()
+
+    def hang_up(self):
+        while self.descriptors:
+            os.close(self.descriptors.pop())
 
     def resize(self, columns, lines):
         self.screen.resize(lines, columns)
@@ -128,9 +130,9 @@ class Terminal:
     def see(self, text):
         self.until(lambda: text in self.text)
 
-    def cell(self, text):
-        """The first cell of this text, where it last occurs on the screen."""
-        row, line = [(row, line) for row, line in enumerate(self.rows) if text in line][-1]
+    def cell(self, text, occurrence=-1):
+        """The first cell of this text, by default where it last occurs on the screen."""
+        row, line = [(row, line) for row, line in enumerate(self.rows) if text in line][occurrence]
         return self.screen.buffer[row][line.index(text)]
 
     def say(self, text):

@@ -89,8 +89,6 @@ def test_live_output_interruption_and_waiting_messages(place, start):
 
 
 def test_a_first_start_explains_itself_and_stays_usable(place, start):
-    place.record()
-    place.configure(provider=None, endpoints=[])
     terminal = start()
     terminal.see("_API_KEY")
     assert "no model" in terminal.status
@@ -189,3 +187,12 @@ def test_what_cannot_start_says_why(place, start):
     terminal = start("--resume", "nothing like it", wait=False)
     assert terminal.ended() == 2
     assert "moh: no conversation here" in terminal.text
+
+
+def test_a_closed_terminal_ends_moh(start):
+    terminal = start("--allow", "bash")
+    terminal.say("!echo $((6*7)); sleep 600")
+    terminal.see("│ 42")
+    terminal.hang_up()
+    assert terminal.process.wait(30) == 130
+    assert terminal.events("cancelled")

@@ -13,6 +13,7 @@ from moh.supervisor.conversations.events import Confinement, ModelCall, Usage
 from moh.supervisor.engine.client import Question
 from moh.supervisor.interface import guard, sheet, status
 from moh.supervisor.interface.blocks import Blocks
+from moh.supervisor.interface.diffs import diff_rows
 from moh.supervisor.interface.markdown import render
 from moh.supervisor.interface.rows import cells
 from moh.supervisor.terminal import visible
@@ -47,7 +48,12 @@ def test_a_space_at_a_fold_can_be_seen():
 
 def test_content_cannot_pass_for_a_diffs_headers():
     diff = "--- a/f\n+++ b/f\n@@ -9,2 +9,2 @@\n--- old\n+++ new\n @@ -1 +1 @@\n"
-    assert text(sheet.diff_rows(diff, 80)) == [" 9 - -- old", " 9 + ++ new", "10   @@ -1 +1 @@"]
+    assert text(diff_rows(diff, 80)) == [" 9 - -- old", " 9 + ++ new", "10   @@ -1 +1 @@"]
+
+
+def test_the_changed_part_of_a_line_stands_out():
+    rows = diff_rows("@@ -1,2 +1,2 @@\n-if a < b:\n-x = 1\n+if a <= b:\n+x = 1 \n", 80)
+    assert [part for row in rows for style, part in row if "underline" in style and part] == ["=", " "]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The permission prompt, in the real program on a real terminal."""
 
+import pytest
 
 from tests.supervisor.interface.terminal import BACKSPACE, END, ENTER, ESC, F1, SHIFT_TAB, TAB, ctrl, paste
 from tests.support import call
@@ -27,7 +28,7 @@ def test_each_key_has_its_effect(place, start):
     terminal = start("--allow", "bash:git status", "--deny", "bash:rm")
     terminal.say("go")
     terminal.asked("$ git status && touch once\n                ^^^^^^^^^^\n")
-    assert terminal.cell("touch once").underscore
+    assert terminal.cell("touch once", 0).underscore
     assert not terminal.cell("git status &&").underscore
     assert "why " in terminal.prompt
     terminal.answer("y")
@@ -49,7 +50,7 @@ def test_each_key_has_its_effect(place, start):
     terminal.say(BACKSPACE * 5 + "right")
     terminal.answer("y", to="touch right")
 
-    terminal.answer("a", to="a adds  bash:git log\n")
+    terminal.answer("a", to="a adds  bash:git log  for this conversation")
     terminal.asked("touch interrupted")
     terminal.send(ctrl("c"))
     terminal.finished()
@@ -78,11 +79,12 @@ def test_typing_and_pasting_approve_nothing(place, start):
         terminal.idle(0.05)
     terminal.asked()
     terminal.send(ENTER + paste("y") + paste("a\r"))
+    terminal.see("laterya")
     terminal.asked()
     terminal.send("yes and")  # After a pause, a word that starts with an answer.
     terminal.send(SHIFT_TAB)
+    terminal.see("Auto-accept")
     terminal.asked()
-    assert "Auto-accept" in terminal.status
     assert not terminal.answers()
 
     terminal.send(F1)  # Keys for the manual are not for the question behind it.
@@ -111,7 +113,10 @@ def test_nothing_is_hidden_or_obeyed(place, start):
     terminal.asked("more rows")
     assert not terminal.cell("[y]").reverse
     seen = terminal.prompt
+    terminal.resize(60, 6)
+    terminal.see("A question needs a larger window")
     terminal.resize(60, 20)
+    terminal.asked("more rows")
     for key in ("y", END, " ", *[" "] * 10):  # None of them skips a row, and this `y` only turns the page.
         before = terminal.prompt
         terminal.idle(0.1)
@@ -123,7 +128,7 @@ def test_nothing_is_hidden_or_obeyed(place, start):
             break
     assert len(terminal.answers()) == 1
     assert all(f"echo line {number}\n" in seen for number in range(30))
-    terminal.answer("y", to="touch tail")
+    terminal.answer("y", to="; touch")
     terminal.finished()
     assert (place.project / "tail").exists()
     assert not terminal.screen.title
@@ -149,6 +154,8 @@ def test_files_show_their_diff_and_where_they_really_are(place, start):
     terminal.answer("y", to="3 - two")
 
     terminal.asked("+ draft")
+    terminal.send("y" + BACKSPACE)  # Taken back in time.
+    terminal.idle(0.4)
     terminal.send("e")
     terminal.see("> draft")
     terminal.say(" and more")
@@ -164,7 +171,39 @@ def test_files_show_their_diff_and_where_they_really_are(place, start):
     terminal.answer(ESC)
     terminal.finished()
 
+    assert "✓ edit notes.txt\n  │ - two\n  │ + 2\n" in terminal.everything
+    assert "│ + draft" not in terminal.everything
     assert notes.read_text() == "zero\none\n2\n"
     assert (place.project / "new.txt").read_text() == "draft and more"
     assert (place.outside / "far.txt").read_text() == "far\n"
     assert not (place.project / ".git/hooks/pre-commit").exists()
+
+
+def test_an_extensions_question_is_yes_or_no_even_where_a_rule_allows(place, start):
+    script = place.moh_home / "careful.sh"
+    script.write_text("""while read -r action; do echo '{"decision": "ask", "reason": "is it Friday?"}'; done""")
+    place.configure(extensions=[{"name": "careful", "command": ["sh", str(script)]}])
+    place.record(bash("touch one"), bash("touch two"))
+    terminal = start("--allow", "bash")
+    terminal.say("go")
+    terminal.asked("extension careful: is it Friday?")
+    assert terminal.prompt.endswith("\n[y] yes  [n] no (or esc)")
+    terminal.send(TAB + "a")
+    terminal.see("your draft")
+    terminal.answer("y")
+    terminal.answer("n", to="touch two")
+    terminal.finished()
+    assert [(place.project / name).exists() for name in ("one", "two")] == [True, False]
+
+
+def test_a_question_between_turns(place, start):
+    serve = "import socket, time; s = socket.create_server(('127.0.0.1', 8123)); time.sleep(600)"
+    place.record(bash(f'python3 -c "{serve}"', background=True))
+    terminal = start("--allow", "bash")
+    if terminal.events("session_start")[0]["sandbox"]["mechanism"] != "namespaces":
+        pytest.skip("without namespaces, a server is on the host's loopback already")
+    terminal.say("go")
+    terminal.asked("Let your own browser reach this server?\n\n→ localhost:8123")
+    assert terminal.events("done")
+    terminal.answer("n")
+    assert terminal.answers()[-1]["type"] == "permission_denied"
