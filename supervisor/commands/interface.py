@@ -23,7 +23,7 @@ def main(args: Namespace) -> int:
     screen = Screen()
     session = Session(args, settings, screen)
     composer = Composer(session)
-    session.ask, session.give_back, screen.status = composer.ask, composer.give_back, session.status_line
+    session.ask, session.give_back, screen.status = composer.ask, composer.draft.give_back, session.status_line
     screen.open(composer)
     sys.setswitchinterval(0.001)  # Libraries load in a thread while the person types.
     return asyncio.run(together(screen, session.run, session.quit))

@@ -8,7 +8,7 @@ from msgspec import Struct
 _FENCE = re.compile(r"`{3,}(?=[^`]*$)|~{3,}")
 _ITEM = re.compile(r"[-*+] |\d+[.)] ")
 _SHORT = 8  # Lines. Beyond them, a list or code is cut at the next good place.
-_LONG = 40  # Beyond these, code is cut anywhere.
+_LONG = 24  # Beyond these, code is cut anywhere.
 
 
 class Block(Struct, frozen=True):

@@ -1,23 +1,20 @@
-"""Where the person writes: the draft with its history, the live rows above it, and the keys that work anywhere."""
+"""Where the person writes: the draft, the live rows above it, and the keys that work anywhere."""
 
 import asyncio
 import math
-import os
-from collections.abc import Iterable
-from contextlib import suppress
 from time import monotonic
 
 import trio
-from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
-from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyPressEvent
+from prompt_toolkit.keys import Keys
 
 from moh.supervisor.conversations import layout
 from moh.supervisor.engine.client import Answer, No, Question
 from moh.supervisor.errors import Failure
 from moh.supervisor.interface import reader, slash
+from moh.supervisor.interface.draft import Draft
 from moh.supervisor.interface.editing import bind, bind_enter, is_backspace
 from moh.supervisor.interface.prompt import Prompt
 from moh.supervisor.interface.rows import ACCENT, DIM, PLAIN, Row, clip, paragraph, spelled
@@ -30,31 +27,17 @@ _TICK = 0.125
 _AWAY = 10  # Seconds without a key, after which a question rings the bell.
 
 
-class _History(FileHistory):
-    """For its owner's eyes only. Where it cannot be kept, the conversation goes on without it."""
-
-    def load_history_strings(self) -> Iterable[str]:
-        with suppress(OSError):
-            return super().load_history_strings()
-        return []
-
-    def store_string(self, string: str) -> None:
-        with suppress(OSError, UnicodeError):
-            os.close(os.open(self.filename, os.O_CREAT | os.O_WRONLY, 0o600))
-            super().store_string(string)
-
-
 class Composer(View):
     shows_buffer = True
 
     def __init__(self, session: Session) -> None:
         logs = layout.project_logs(session.settings.folders.state, session.settings.project)
-        super().__init__(Buffer(history=_History(f"{logs}/history"), enable_history_search=True))
+        self.draft = Draft(f"{logs}/history")
+        super().__init__(self.draft)
         self._session, self._screen = session, session.screen
-        self._typed_at = self._key_at = self._warned_at = -math.inf
+        self._key_at = self._warned_at = -math.inf
         self._prompt: Prompt | None = None
         self._tick: asyncio.TimerHandle | None = None
-        self.buffer.on_text_changed += self._typed
         self._screen.app.key_processor.after_key_press += self._pressed
         self._bind()
 
@@ -65,15 +48,13 @@ class Composer(View):
         bind(self.keys, "escape", session.interrupt)
         bind(self.keys, "tab", self._complete)
         bind(self.keys, "c-d", session.quit, Condition(lambda: not self.buffer.text))
+        self.keys.add(Keys.BracketedPaste)(lambda event: self.draft.paste(event.data))
         bind(everywhere, "c-c", self._cancel)
         bind(everywhere, "s-tab", lambda: session.dial.rotate())
         bind(everywhere, "f1", self._manual)
         bind(everywhere, "c-o", self._last_output, not_reading)
         bind(everywhere, "c-z", self._screen.suspend)
         everywhere.add("c-h", filter=not_reading)(self._backspace_or_manual)
-
-    def _typed(self, buffer: Buffer) -> None:
-        self._typed_at = monotonic()
 
     def _pressed(self, _: object) -> None:
         self._key_at = monotonic()
@@ -100,12 +81,11 @@ class Composer(View):
         if not self.buffer.text.strip():
             return
         try:
-            slash.submit(self._session, self.buffer.text.rstrip())
+            slash.submit(self._session, self.draft.whole().rstrip())
         except Failure as failure:
             self._session.transcript.complain(str(failure))
         else:
-            self.buffer.reset(append_to_history=True)
-            self._typed_at = -math.inf
+            self.draft.finish()
 
     def _cancel(self) -> None:
         if self._prompt:
@@ -113,19 +93,16 @@ class Composer(View):
         if self._session.busy:
             self._session.interrupt()
         elif self.buffer.text:
-            self.buffer.reset(append_to_history=True)
+            self.draft.finish()
         elif monotonic() < self._warned_at + 2:
             self._session.quit()
         else:
             self._warned_at = monotonic()
 
-    def give_back(self, text: str) -> None:
-        self.buffer.document = Document(f"{text}\n{self.buffer.text}".rstrip("\n"))
-
     async def ask(self, question: Question) -> Answer:
         send, receive = trio.open_memory_channel[Answer](math.inf)
         project = self._session.settings.project
-        self._prompt = Prompt(self._screen, self.buffer, lambda: self._typed_at, question, project, send.send_nowait)
+        self._prompt = Prompt(self._screen, self.draft, question, project, send.send_nowait)
         self._screen.open(self._prompt)
         if monotonic() > self._key_at + _AWAY:
             self._screen.app.output.bell()

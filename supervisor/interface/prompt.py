@@ -17,6 +17,7 @@ from prompt_toolkit.keys import Keys
 
 from moh.supervisor.engine.client import Always, Answer, Edited, No, Once, Question
 from moh.supervisor.interface import guard, sheet
+from moh.supervisor.interface.draft import Draft
 from moh.supervisor.interface.editing import bind, bind_enter
 from moh.supervisor.interface.rows import BOLD, DIM, KEY, PLAIN, WARN, Row, clip, spelled, wrap
 from moh.supervisor.interface.screen import Screen, View
@@ -34,13 +35,12 @@ class Prompt(View):
     layer = 2
 
     def __init__(
-        self, screen: Screen, draft: Buffer, typed_at: Callable[[], float], question: Question, project: str,
-        answer: Callable[[Answer], None],
-    ) -> None:  # fmt: skip
+        self, screen: Screen, draft: Draft, question: Question, project: str, answer: Callable[[Answer], None]
+    ) -> None:
         super().__init__(draft)
         self._screen, self._draft, self._question, self._project = screen, draft, question, project
         self.answer = answer
-        self._guard = guard.Guard(typed_at)
+        self._guard = guard.Guard(lambda: draft.typed_at)
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._writing: _Writing | None = None
         self._size = (0, 0)
@@ -73,7 +73,7 @@ class Prompt(View):
         bind(keys, "end", lambda: self._scroll(len(self._rows)), asking)
         bind(keys, "backspace", self._guard.release, Condition(lambda: bool(self._guard.held)))
         keys.add(Keys.Any, filter=asking)(self._key)
-        keys.add(Keys.BracketedPaste, filter=asking)(lambda event: self._type("\n".join(event.data.splitlines())))
+        keys.add(Keys.BracketedPaste, filter=asking)(lambda event: self._type(event.data))
 
     def _later(self, name: str, seconds: float, action: Callable[[], None]) -> None:
         if timer := self._timers.get(name):
@@ -90,7 +90,7 @@ class Prompt(View):
             self._type(key)
 
     def _type(self, text: str) -> None:
-        self._draft.insert_text(self._guard.release() + text)
+        self._draft.paste(self._guard.release() + text)
 
     def _settle(self) -> None:
         held, key = self._guard.held, self._guard.settle()

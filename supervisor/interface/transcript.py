@@ -30,7 +30,8 @@ from moh.supervisor.interface.screen import Screen
 
 PAST_SHOWN = 1000  # Events of a resumed conversation.
 _OUTPUT_LINES = {"model": 6, "person": 200}
-_LIVE_CHARACTERS = 3000
+_LIVE_CHARACTERS = 2000
+_SAID_CHARACTERS = 4000
 _MARKS = {"✓": GOOD, "✕": BAD}
 
 
@@ -93,6 +94,8 @@ class Transcript:
         self.say(text, "✕", BAD)
 
     def _said(self, text: str) -> None:
+        if (more := len(text) - _SAID_CHARACTERS) > 0:
+            text = f"{text[:_SAID_CHARACTERS]}… (+{more:,} characters)"
         self.add(lambda width: paragraph(text, width, BOLD, [(f"{ACCENT} bold", "> ")]))
 
     def _step(self, line: str | None) -> None:

@@ -38,9 +38,7 @@ def echo(terminal, letter):
 
 def report(name, seconds):
     ms = sorted(1000 * each for each in seconds)
-    print(
-        f"{name:36} median {statistics.median(ms):6.1f} ms  95% {ms[len(ms) * 95 // 100]:6.1f}  worst {ms[-1]:6.1f}"
-    )
+    print(f"{name:36} median {statistics.median(ms):6.1f} ms  95% {ms[len(ms) * 95 // 100]:6.1f}  worst {ms[-1]:6.1f}")
 
 
 def time_start(name, place, *flags):

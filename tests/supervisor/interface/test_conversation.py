@@ -39,8 +39,11 @@ def test_writing_history_and_replies(place, start):
     assert COLOUR.search(terminal.raw)
     assert terminal.events("user_message")[0]["text"] == "one\ntwo\nthree\nfour\u202e\nfive"
 
-    terminal.say("/etc/hosts is a path")
+    terminal.send("/etc/hosts is a path " + paste("x" * 4001))
+    terminal.see("> /etc/hosts is a path [paste 1: 4,001 characters]")
+    terminal.send(ENTER)
     terminal.finished(2)
+    assert terminal.events("user_message")[1]["text"] == "/etc/hosts is a path " + "x" * 4001
     terminal.say("/nonsense")
     terminal.see("/nonsense is not a command")
     terminal.send(ctrl("c") + "/ru")
@@ -51,8 +54,8 @@ def test_writing_history_and_replies(place, start):
     assert terminal.ended() == 0
 
     terminal = start(env={"NO_COLOR": "1"})
-    terminal.send("/e" + UP)
-    terminal.see("> /etc/hosts is a path")
+    terminal.send("on" + UP)
+    terminal.see("> one\n  two")
     terminal.send(ctrl("c"))
     terminal.say("again")
     terminal.see("return 1")

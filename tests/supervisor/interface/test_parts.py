@@ -102,7 +102,7 @@ def test_a_streamed_reply_looks_as_it_would_whole_and_its_tail_stays_short():
         finished = []
         for at in range(0, len(reply), size):
             finished += blocks.feed(reply[at : at + size])
-            assert blocks.tail().text.count("\n") <= 41
+            assert blocks.tail().text.count("\n") <= 25
         for block in (*finished, *blocks.feed("\n"), blocks.tail()):
             rows += [""] * (not block.continues) + text(render(block.text, 60))
         assert rows[1:] == text(render(reply, 60))

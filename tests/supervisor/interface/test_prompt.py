@@ -97,7 +97,7 @@ def test_typing_and_pasting_approve_nothing(place, start):
     terminal.send(ctrl("c"))
     terminal.finished()
     assert not (place.project / "first").exists()
-    assert "y maybe lateryayes and" in terminal.text
+    assert "y maybe laterya\n  yes and" in terminal.text
 
 
 def test_nothing_is_hidden_or_obeyed(place, start):
