@@ -16,7 +16,8 @@ REST = 2.0  # Seconds.
 
 
 class Dial:
-    def __init__(self, level: Level, forbidden: Collection[Level]) -> None:
+    def __init__(self, level: Level, forbidden: Collection[Level], changed: Callable[[], None]) -> None:
+        self._changed = changed
         self._levels = [level for level in Level if level not in forbidden]
         self._position = level
         self._turned = trio.Event()
@@ -44,6 +45,7 @@ class Dial:
             self._turned, level = trio.Event(), self._position
             if level is Level.YOLO and busy():
                 self.resting = True
+                self._changed()
                 with trio.move_on_after(REST):
                     await self._turned.wait()
                 self.resting = False
@@ -52,5 +54,6 @@ class Dial:
                     await apply(level)
                 except Failure as failure:
                     complain(str(failure))  # The dial stays, so that the next turn of it gets past this level.
+            self._changed()
             if not self._turned.is_set():
                 self._settled.set()

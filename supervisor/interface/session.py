@@ -45,7 +45,7 @@ class Session:
         self.args, self.settings, self.screen = args, settings, screen
         self.transcript = Transcript(screen)
         self.engine: Engine | None = None
-        self.dial = Dial(settings.level, settings.forbidden_levels)
+        self.dial = self._new_dial()
         self.queue: deque[Job] = deque()
         self.busy_since: float | None = None
         self.ask: Callable[[Question], Awaitable[Answer]]
@@ -130,6 +130,9 @@ class Session:
 
     # Its own work.
 
+    def _new_dial(self) -> Dial:
+        return Dial(self.settings.level, self.settings.forbidden_levels, self.screen.app.invalidate)
+
     async def run(self) -> None:
         with self._all:
             engines = await _load("moh.supervisor.engine.engine")
@@ -138,7 +141,7 @@ class Session:
                 (self.settings, resume), self._next = self._next, None
                 self._meter, self._early = status.Meter(), []
                 if not first:
-                    self.dial = Dial(self.settings.level, self.settings.forbidden_levels)
+                    self.dial = self._new_dial()
                 try:
                     async with engines.open_engine(self.settings, self, resume) as engine:
                         await self._converse(engine)
@@ -156,7 +159,6 @@ class Session:
         async def set_level(level: Level) -> None:
             if level is not engine.level:
                 await engine.set_level(level)
-            self.screen.app.invalidate()
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._meter.price, self.screen.changed)

@@ -180,11 +180,10 @@ class Transcript:
         self._screen.changed()
 
     def _follow_edit(self, granted: PermissionGranted) -> None:
-        """A result is named after the command that was allowed, which the person may have edited."""
+        """What is shown running is the command that was allowed, which the person may have edited."""
         tool, _, command = granted.action.partition(":")
         if self.call and self.call.call_id == granted.call_id and tool == "bash":
             self.call = replace(self.call, summary=command)
-            self._describer.describe(self.call)
 
     def _finish_call(self, result: ToolResult) -> None:
         by = self.call.by if self.call else "model"

@@ -56,7 +56,7 @@ def test_passing_yolo_during_a_turn_never_enters_it(place, start):
 
 
 async def test_the_dial(nursery, autojump_clock):
-    applied, complaints = [], []
+    applied, complaints, shown = [], [], []
 
     async def apply(level):
         if level is Level.NORMAL:
@@ -67,17 +67,17 @@ async def test_the_dial(nursery, autojump_clock):
         dial.rotate()
         await trio.sleep(seconds)
 
-    dial = Dial(Level.AUTO_ACCEPT, ())
+    dial = Dial(Level.AUTO_ACCEPT, (), lambda: shown.append(dial.resting))
     nursery.start_soon(dial.follow, apply, lambda: True, complaints.append)
     await turn(dial, REST * 0.9)
-    assert applied == []
+    assert (applied, shown) == ([], [True])
     await dial.settled()
     assert applied == [Level.YOLO]
     await turn(dial, 1)
     await turn(dial, 1)
     assert (applied, complaints) == ([Level.YOLO, Level.AUTO_ACCEPT], ["cannot"])
 
-    dial = Dial(Level.AUTO_ACCEPT, {Level.YOLO})
+    dial = Dial(Level.AUTO_ACCEPT, {Level.YOLO}, lambda: None)
     nursery.start_soon(dial.follow, apply, lambda: False, complaints.append)
     await turn(dial, REST * 2)
     assert (len(applied), len(complaints)) == (2, 2)
