@@ -1,11 +1,13 @@
 """Answering the jails: their connections pass the gate, and what they block is logged and told to the model."""
 
 import os
+from collections import defaultdict
 from contextlib import suppress
 
 import trio
 
 from moh.policy.actions import Connect, Publish
+from moh.policy.addresses import Reach, contains, network, reach
 from moh.policy.verdicts import Decision
 from moh.supervisor.conversations.events import Blocked, Notice
 from moh.supervisor.conversations.log import LogFailure
@@ -19,18 +21,27 @@ from moh.worker.protocol import Dial, Expose, Listening, Permit
 _SETTLE_SECONDS = 1  # A server that is gone by then is not worth a question.
 
 
+def _is_loopback(dial: Dial) -> bool:
+    with suppress(ValueError):
+        return reach(dial.address or "") is Reach.LOOPBACK
+    return False
+
+
 def _proxy_for(dial: Dial) -> str | None:
-    if not any(name.lower().endswith("_proxy") for name in os.environ) or dial.listeners:
+    """As curl chooses, taking port 80 for http and any other for https. For a look-up, any proxy."""
+    if not any(name.lower().endswith("_proxy") for name in os.environ) or _is_loopback(dial):
         return None
     from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
     proxies = getproxies_environment()
     if proxy_bypass_environment(dial.host if dial.port is None else f"{dial.host}:{dial.port}", proxies):
         return None
-    schemes = {None: ("https", "http", "all"), 80: ("http", "all"), 443: ("https", "all")}.get(
-        dial.port, ("https", "all")
-    )
-    return next((proxies[scheme] for scheme in schemes if scheme in proxies), None)
+    for entry in proxies.get("no", "").split(","):
+        with suppress(ValueError):  # Not a range of addresses.
+            if dial.address and contains(network(entry.strip()), network(dial.address)):
+                return None
+    schemes = {None: ("https", "http"), 80: ("http",)}.get(dial.port, ("https",))
+    return next((proxies[scheme] for scheme in (*schemes, "all") if scheme in proxies), None)
 
 
 class Watch:
@@ -40,7 +51,8 @@ class Watch:
         self.current = Step(None)  # Takes the reports that name no lane.
         self.shares_loopback = False  # With the host.
         self._own_listeners: set[int] = set()
-        self._exposed: dict[int, bool] = {}
+        self._exposed: dict[tuple[int, bool], bool] = {}  # Answers, by port and by whether it took a question.
+        self._publishing: defaultdict[int, trio.Lock] = defaultdict(trio.Lock)
 
     def output(self, step: Step, text: str) -> None:
         if step.call_id and not step.is_job:
@@ -60,12 +72,16 @@ class Watch:
         decision = self._gate.policy.judge(action, {}).decision
         if dial.port is None and decision is not Decision.DENY:  # The connection that follows is what is logged.
             return Permit(dial.id, allowed=True, proxy=_proxy_for(dial), undecided=decision is Decision.ASK)
-        # One yes covers the step's further connections to that host and port, at any address that may be asked about.
-        key = (dial.host, dial.port, dial.address if decision is Decision.DENY else None)
-        with step.asking(), suppress(LogFailure):
-            async with step.deciding:
-                if key not in step.connections:
-                    step.connections[key] = await self._passes(step, action)
+        if decision is not Decision.ALLOW and not dial.listeners and _is_loopback(dial):
+            return Permit(dial.id, allowed=False)  # A closed port, as while a server starts: nothing was blocked.
+        # One answer covers the step's further connections to that host and port, until the rules change.
+        key = (dial.host, dial.port, dial.address if decision is Decision.DENY else decision)
+        if key not in step.connections:
+            with step.asking(stops_clock=False), suppress(LogFailure):
+                async with step.deciding:
+                    with step.asking():
+                        if key not in step.connections:
+                            step.connections[key] = await self._passes(step, action)
         allowed = step.connections.get(key, False)
         return Permit(dial.id, allowed, _proxy_for(dial) if allowed else None)
 
@@ -93,14 +109,14 @@ class Watch:
 
     async def _expose(self, jail: Jail, step: Step, port: int, asks: bool) -> None:
         with suppress(LogFailure), step.asking(stops_clock=False):
-            if asks and port not in self._exposed:
+            if asks and (port, asks) not in self._exposed:
                 await trio.sleep(_SETTLE_SECONDS)
                 if not (step.is_job or step.by_person):
                     return
-            if port not in self._exposed:
-                self._exposed[port] = False
-                if await self._passes(step, Publish(port)):
-                    self._exposed[port] = True
-                    self._journal.record(Notice(f"the server on port {port} is open at http://localhost:{port}/"))
-            if self._exposed[port]:
+            async with self._publishing[port]:  # A server may listen on two addresses.
+                if (port, asks) not in self._exposed:
+                    self._exposed[port, asks] = await self._passes(step, Publish(port))
+                    if self._exposed[port, asks]:
+                        self._journal.record(Notice(f"the server on port {port} is open at http://localhost:{port}/"))
+            if self._exposed[port, asks]:
                 await jail.tell(Expose(port))

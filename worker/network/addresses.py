@@ -6,13 +6,14 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 from msgspec import Struct
 
 from moh.worker.warden.calls import failure
 
 _MAPPED = bytes(10) + b"\xff\xff"
-_LISTEN = "0A"
+SYN_SENT, CLOSED, LISTEN = 2, 7, 10  # States of a TCP socket.
 
 
 class Endpoint(Struct, frozen=True):
@@ -63,28 +64,41 @@ def parse(raw: bytes) -> Endpoint:
 
 
 class Row(Struct, frozen=True):
-    packed: bytes
-    state: str
+    local: Endpoint
+    remote: Endpoint
+    state: int
     uid: int
     inode: int
 
 
-def tcp_sockets(port: int, *, only_listening: bool) -> Iterator[Row]:
-    """The TCP sockets on a local port, in the calling thread's network namespace (see proc_net(5))."""
+def _spelled(text: str) -> Endpoint:
+    words, _, port = text.partition(":")
+    parts = (int(words[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(words), 8))
+    return Endpoint(b"".join(parts).removeprefix(_MAPPED), int(port, 16))
+
+
+def tcp_sockets(mentioning: str, *, only_listening: bool = False) -> Iterator[Row]:
+    """Rows of the calling thread's network namespace that hold this text (see proc_net(5))."""
     for table in ("tcp", "tcp6"):
-        with suppress(FileNotFoundError), open(f"/proc/thread-self/net/{table}") as rows:
-            for _, local, _, state, _, _, _, uid, _, inode, *_ in map(str.split, list(rows)[1:]):
-                words, _, number = local.partition(":")
-                if int(number, 16) == port and (state == _LISTEN or not only_listening):
-                    parts = (int(words[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(words), 8))
-                    yield Row(b"".join(parts).removeprefix(_MAPPED), state, int(uid), int(inode))
+        with suppress(FileNotFoundError), open(f"/proc/thread-self/net/{table}") as lines:
+            for line in islice(lines, 1, None):
+                if only_listening and f" {LISTEN:02X} " not in line:  # Those come first.
+                    break
+                if mentioning in line:
+                    _, local, remote, state, _, _, _, uid, _, inode, *_ = line.split()
+                    yield Row(_spelled(local), _spelled(remote), int(state, 16), int(uid), int(inode))
 
 
 def listeners(to: Endpoint) -> tuple[int, ...]:
-    """The inodes of the sockets that a connection to this local address could reach."""
-    rows = list(tcp_sockets(to.port, only_listening=True))
-    exact = tuple(row.inode for row in rows if row.packed == to.packed)
-    return exact or tuple(row.inode for row in rows if not any(row.packed) and len(row.packed) >= len(to.packed))
+    """The inodes of all the sockets that a connection to this local address could reach, were any to close."""
+    rows = tcp_sockets(f":{to.port:04X} ", only_listening=True)
+    return tuple(row.inode for row in rows if row.local.packed in (to.packed, bytes(len(to.packed)), bytes(16)))
+
+
+def owner(local: Endpoint, remote: Endpoint) -> int | None:
+    """The user who holds this end of a connection, if anyone still does."""
+    rows = tcp_sockets(f":{local.port:04X} ")
+    return next((row.uid for row in rows if row.inode and (row.local, row.remote) == (local, remote)), None)
 
 
 def is_taken(at: Endpoint) -> bool:

@@ -6,26 +6,26 @@ on the host's loopback alone.
 """
 
 import errno
-import os
 import socket
 from collections.abc import Callable
 from functools import partial
 
 from moh.worker import kernel
 from moh.worker.jail.namespaces import network_of
-from moh.worker.network import addresses, proxy
+from moh.worker.network import addresses
 from moh.worker.network.addresses import Endpoint
 from moh.worker.network.resolver import PORT as DNS_PORT
 from moh.worker.network.resolver import Resolver, look_up
-from moh.worker.network.sockets import INET, Slot, Sockets, copy_options, only_loopback
+from moh.worker.network.sockets import INET, Living, Slot, Sockets, copy_options, only_loopback
+from moh.worker.network.streams import served_by
 from moh.worker.network.unix import UnixSockets
-from moh.worker.protocol import Listening
+from moh.worker.protocol import Listening, Permit
 from moh.worker.warden.calls import Bar, Call, Handler, Outcome, Result, failure, signed
 from moh.worker.warden.processes import Lanes
 from moh.worker.warden.uplink import Outside, Uplink
 
 _MAX_ADDRESS = 128
-_SYN_SENT, _CLOSED = 2, 7
+_SECONDS = 30
 
 
 class Connections:
@@ -44,101 +44,131 @@ class Connections:
         self._uplink, self._outside, self._lanes, self._unix, self._resolver = uplink, outside, lanes, unix, resolver
         self._name_server, self._online = name_server, online
         self._sockets = Sockets(namespaces=name_server is not None)
-        self._chosen_port = 0
+        self._chosen_ports: set[int] = set()
+        self._servers = Living()
+        self._found_listening: dict[Endpoint, tuple[int, ...]] = {}
 
     def handlers(self) -> dict[str, Handler]:
-        return {"socket": self._sockets.create, "connect": self.connect, "bind": self.bind, "listen": self.listen}
+        makers: dict[str, Handler] = {"socket": self._sockets.create, "socketpair": self._sockets.create_pair}
+        return makers | {"connect": self.connect, "bind": self.bind, "listen": self.listen}
 
     def _in_jail(self, sock: socket.socket) -> bool:
         return self._name_server is not None and network_of(sock) == network_of(self._name_server)
 
+    def connect(self, call: Call, fd: int, address: int, size: int, *_: int) -> Result:
+        raw = _address(call, address, size)
+        family = addresses.family_of(raw)
+        if (sock := self._sockets.take(call, fd)) is None:
+            raise self._sockets.connect_again(call, fd, family)
+        in_jail = self._in_jail(sock)
+        if family == sock.family == socket.AF_UNIX:
+            return self._later(call, sock, self._unix.connector(call, sock, raw, in_jail=in_jail))
+        if family not in INET or sock.family not in INET or sock.type != socket.SOCK_STREAM:
+            with sock:
+                return self._aim(sock, raw)
+        if family != sock.family:
+            raise failure(errno.EAFNOSUPPORT)
+        to = addresses.parse(raw)
+        if in_jail and to.is_local and addresses.is_taken(to):
+            return self._later(call, sock, partial(kernel.connect, sock.fileno(), raw))
+        if (state := sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]) != addresses.CLOSED:
+            raise failure(errno.EALREADY if state == addresses.SYN_SENT else errno.EISCONN)
+        slot = Slot(call, fd)
+        if self._name_server and not slot.blocking:
+            slot.find_watches()
+        return self._later(call, sock, partial(self._dial, self._lanes.of(call.pid), sock, slot, to))
+
+    def _aim(self, sock: socket.socket, raw: bytes) -> Result:
+        """A disconnection, netlink, or a datagram socket, which is in the jail's namespace or else cannot send."""
+        family = addresses.family_of(raw)
+        if family not in (socket.AF_UNSPEC, socket.AF_NETLINK, *(INET if sock.family in INET else ())):
+            raise failure(errno.EAFNOSUPPORT)
+        if self._name_server and family in INET and addresses.parse(raw).port == DNS_PORT:
+            raw = addresses.endpoint(*self._name_server.getsockname()).raw(sock.family)
+        try:
+            kernel.connect(sock.fileno(), raw)
+        finally:
+            if not self._name_server and sock.family in INET and sock.type == socket.SOCK_DGRAM:
+                only_loopback(sock)  # A disconnection undoes it.
+        return 0
+
     def _later(self, call: Call, sock: socket.socket, work: Callable[[], None]) -> Result:
         """One slow connection must not hold up the jail's other calls."""
-        lane = self._lanes.of(call.pid)
 
         def attempt() -> Result:
-            try:
-                with sock:
+            with sock:
+                try:
                     work()
-            except Bar as bar:
-                self._uplink.barred(lane, bar.what, bar.remedy)
-                raise
+                except OSError as error:
+                    if error.errno == errno.EINPROGRESS:  # After any other error the caller may try again.
+                        self._sockets.release(sock)
+                    raise
+                if sock.type != socket.SOCK_DGRAM:
+                    self._sockets.release(sock)
             return 0
 
         self._outside.start(partial(call.answer_with, attempt))
         return Outcome.ANSWERED
 
-    def connect(self, call: Call, fd: int, address: int, size: int, *_: int) -> Result:
-        raw = _address(call, address, size)
-        if (sock := self._sockets.take(call, fd, for_good=True)) is None:
-            raise failure(errno.EISCONN)
-        family = addresses.family_of(raw)
-        if family == sock.family == socket.AF_UNIX:
-            return self._later(call, sock, self._unix.connector(call, sock, raw, in_jail=self._in_jail(sock)))
-        if family not in INET or sock.family not in INET:  # A disconnection, netlink, or a mistake.
-            if family not in (socket.AF_UNSPEC, socket.AF_NETLINK):
-                raise failure(errno.EAFNOSUPPORT)
-            kernel.connect(sock.fileno(), raw)
-            return 0
-        to = addresses.parse(raw)
-        if sock.type != socket.SOCK_STREAM:  # It is in the jail's namespace, or else cannot send.
-            if self._name_server and to.port == DNS_PORT:
-                raw = addresses.endpoint(*self._name_server.getsockname()).raw(sock.family)
-            kernel.connect(sock.fileno(), raw)
-            return 0
-        if family != sock.family:
-            raise failure(errno.EAFNOSUPPORT)
-        in_jail = self._in_jail(sock)
-        if in_jail and to.is_local and addresses.is_taken(to):
-            return self._later(call, sock, partial(kernel.connect, sock.fileno(), raw))
-        if (state := sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]) != _CLOSED:
-            raise failure(errno.EALREADY if state == _SYN_SENT else errno.EISCONN)
-        slot, lane = Slot(call, fd, watched=self._name_server is not None), self._lanes.of(call.pid)
-        return self._later(call, sock, partial(self._dial, lane, sock, in_jail, slot, to))
-
-    def _dial(self, lane: int | None, sock: socket.socket, in_jail: bool, slot: Slot, to: Endpoint) -> None:
+    def _dial(self, lane: int | None, sock: socket.socket, slot: Slot, to: Endpoint) -> None:
         if not self._online:
             raise failure(errno.ENETUNREACH)
         if to.port == DNS_PORT:
-            ours, theirs = socket.socketpair()
-            self._outside.start(partial(self._resolver.serve_stream, ours, lane))
-            with theirs:
-                return slot.fill(theirs)
+            return _swap(sock, slot, served_by(partial(self._resolver.serve_stream, lane)))
         host = self._resolver.name_of(to)
         if self._resolver.is_placeholder(to):
-            return self._dial_name(lane, sock, slot, host, to.port)
-        listeners = addresses.listeners(to) if to.is_local else ()
-        if to.is_local and not listeners:
-            raise failure(errno.ECONNREFUSED)
-        permit = self._uplink.ask(lane, host, to.port, to.address, listeners)
-        if not permit.allowed:
-            raise failure(errno.ECONNREFUSED if to.is_local else errno.EACCES)
-        if permit.proxy:
-            return _swap(sock, slot, proxy.tunnel(permit.proxy, host, to.port), None)
-        if in_jail:
+            return _swap(sock, slot, self._dial_name(lane, host, to.port))
+        if proxy := self._permit(lane, host, to.port, to).proxy:
+            return _swap(sock, slot, self._tunnel(lane, proxy, host, to.port))
+        if self._in_jail(sock):
             return _swap(sock, slot, socket.socket(sock.family), to)
         return kernel.connect(sock.fileno(), to.raw(sock.family))
 
-    def _dial_name(self, lane: int | None, sock: socket.socket, slot: Slot, host: str, port: int) -> None:
-        """For a name that was not looked up, because the person is to be asked, or only the proxy knows it."""
-        permit = self._uplink.ask(lane, host, port)
-        problem = failure(errno.EHOSTUNREACH if permit.allowed else errno.EACCES)
-        found = [Endpoint(each.packed, port) for each in look_up(host)] if permit.allowed else []
+    def _dial_name(self, lane: int | None, host: str, port: int) -> socket.socket:
+        """For a name that was not looked up, because the person is to be asked, or it is for the proxy."""
+        permit = self._permit(lane, host, port, None)
+        found = look_up(host, port=port)
         for to in found:
-            if not self._uplink.ask(lane, host, port, to.address).allowed:
-                raise failure(errno.EACCES)
-        if permit.allowed and permit.proxy:
-            return _swap(sock, slot, proxy.tunnel(permit.proxy, host, port), None)
+            permit = self._permit(lane, host, port, to)
+        if permit.proxy:
+            return self._tunnel(lane, permit.proxy, host, port)
+        problem = failure(errno.EHOSTUNREACH)
         for to in found:
             try:
-                return _swap(sock, slot, socket.create_connection((to.address, port), 30), None)
+                return socket.create_connection((to.address, port), _SECONDS)
             except OSError as error:
                 problem = error
         raise problem
 
+    def _permit(self, lane: int | None, host: str, port: int, to: Endpoint | None) -> Permit:
+        """A refusal on loopback looks like a closed port, so that programs go on to their other address for it."""
+        local = to is not None and to.is_local
+        listeners = self._listeners(to) if to and local else ()
+        if not (permit := self._uplink.ask(lane, host, port, to.address if to else None, listeners)).allowed:
+            raise failure(errno.ECONNREFUSED if local else errno.EACCES)
+        return permit
+
+    def _listeners(self, to: Endpoint) -> tuple[int, ...]:
+        """The kernel takes milliseconds to list them, so its answer stands while they are ours and still listen."""
+        found = self._found_listening.get(to, ())
+        if not self._servers.has(found) or self._servers.any_shut_down():
+            found = addresses.listeners(to)
+        if found:
+            self._found_listening[to] = found
+        return found
+
+    def _tunnel(self, lane: int | None, proxy: str, host: str, port: int) -> socket.socket:
+        from moh.worker.network.proxy import Tunnel
+
+        try:
+            return Tunnel(proxy, host, port).open()
+        except Bar as bar:
+            self._uplink.barred(lane, bar.what, bar.remedy)
+            raise
+
     def bind(self, call: Call, fd: int, address: int, size: int, *_: int) -> Result:
         raw = _address(call, address, size)
-        if (sock := self._sockets.take(call, fd, for_good=False)) is None:
+        if (sock := self._sockets.take(call, fd)) is None:
             raise failure(errno.EINVAL)
         with sock:
             self._sockets.sweep()
@@ -147,11 +177,11 @@ class Connections:
             else:
                 self._require_ours(sock)
                 kernel.bind(sock.fileno(), raw)
-                self._chosen_port = int.from_bytes(raw[2:4]) or self._chosen_port
+                self._chosen_ports.add(int.from_bytes(raw[2:4]))
         return 0
 
     def listen(self, call: Call, fd: int, backlog: int, *_: int) -> Result:
-        if (sock := self._sockets.take(call, fd, for_good=True)) is None:
+        if (sock := self._sockets.take(call, fd)) is None:
             return 0  # It listens already, or is connected.
         with sock:
             if sock.family in INET:
@@ -159,9 +189,10 @@ class Connections:
                 if self._name_server is None:
                     only_loopback(sock)
             sock.listen(signed(backlog) if signed(backlog) >= 0 else socket.SOMAXCONN)
+            self._sockets.release(sock)
             if sock.family in INET:
-                port, inode = sock.getsockname()[1], os.fstat(sock.fileno()).st_ino
-                self._uplink.report(Listening(self._lanes.of(call.pid), port, inode, port == self._chosen_port))
+                port, inode = sock.getsockname()[1], self._servers.add(sock)
+                self._uplink.report(Listening(self._lanes.of(call.pid), port, inode, port in self._chosen_ports))
         return 0
 
     def _require_ours(self, sock: socket.socket) -> None:
@@ -176,7 +207,7 @@ def _address(call: Call, address: int, size: int) -> bytes:
     return call.read(address, signed(size))
 
 
-def _swap(old: socket.socket, slot: Slot, new: socket.socket, to: Endpoint | None) -> None:
+def _swap(old: socket.socket, slot: Slot, new: socket.socket, to: Endpoint | None = None) -> None:
     """Puts a socket from outside in the caller's place, connecting it first as the caller would have."""
     with new:
         copy_options(old, new)
@@ -185,6 +216,6 @@ def _swap(old: socket.socket, slot: Slot, new: socket.socket, to: Endpoint | Non
             if to:
                 kernel.connect(new.fileno(), to.raw(new.family))
         except BlockingIOError:  # EINPROGRESS: the caller waits for the real connection, in its own way.
-            slot.fill(new)
+            slot.fill(new, old)
             raise
-        slot.fill(new)
+        slot.fill(new, old)

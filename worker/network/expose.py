@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from moh.worker.network import addresses
+from moh.worker.network.streams import pump
 from moh.worker.warden.uplink import Outside, Uplink, background
 
 _LOCALHOST = ("127.0.0.1", "::1")
@@ -33,31 +34,21 @@ class Exposures:
         with door:
             while True:
                 try:
-                    visitor, (_, from_port) = door.accept()
+                    visitor, origin = door.accept()
                 except TimeoutError:
                     if any(addresses.is_taken(addresses.endpoint(address, port)) for address in _LOCALHOST):
                         continue
                     break
-                background(partial(self._admit, visitor, from_port, port))
+                background(partial(self._admit, visitor, addresses.endpoint(*origin), port))
         self._ports.discard(port)
 
-    def _admit(self, visitor: socket.socket, from_port: int, port: int) -> None:
+    def _admit(self, visitor: socket.socket, origin: addresses.Endpoint, port: int) -> None:
         with visitor, suppress(OSError):
-            rows = self._outside.run(lambda: list(addresses.tcp_sockets(from_port, only_listening=False)))
-            if {row.uid for row in rows if row.inode} != {os.geteuid()}:
+            door = addresses.endpoint(_LOCALHOST[0], port)
+            if self._outside.run(partial(addresses.owner, origin, door)) != os.geteuid():
                 return
             for address in _LOCALHOST:
                 with suppress(ConnectionRefusedError), socket.create_connection((address, port)) as server:
-                    background(partial(_pump, visitor.dup(), server.dup()))
-                    _pump(server, visitor)
+                    background(partial(pump, visitor.dup(), server.dup()))
+                    pump(server, visitor)
                     return
-
-
-def _pump(source: socket.socket, sink: socket.socket) -> None:
-    with source, sink, suppress(OSError):
-        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        try:
-            while data := source.recv(1 << 18):
-                sink.sendall(data)
-        finally:
-            sink.shutdown(socket.SHUT_WR)

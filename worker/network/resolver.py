@@ -2,12 +2,15 @@
 
 A name that the rules refuse is never looked up, and one that needs a question is not looked up before
 the answer, so DNS carries nothing out. Only addresses are served (RFC 1035, RFC 3596).
+Where names share an address, a connection to it counts as one to the name that was looked up last.
 """
 
+import itertools
 import os
 import re
 import socket
 import struct
+import threading
 import time
 from contextlib import suppress
 from functools import partial
@@ -19,9 +22,9 @@ PORT = 53
 _A, _AAAA = 1, 28
 _FORMAT_ERROR, _NO_SUCH_NAME = 1, 3
 _TTL = 5
-_MAX_RECORDS, _MAX_NAMES = 8, 1 << 16
+_MAX_RECORDS, _MAX_NAMES, _MAX_AT_ONCE = 8, 1 << 16, 64
 _LABEL = re.compile(rb"[\w-]{1,63}")
-_RESERVED = 240  # No host has an address here, so one can stand for a name.
+_RESERVED = 240 << 24  # No host has an address here, so one can stand for a name.
 
 
 def open_name_server() -> socket.socket:
@@ -59,12 +62,18 @@ def response(query: bytes, question: bytes, code: int, addresses: list[bytes]) -
     return header + question + b"".join(records)
 
 
-def look_up(name: str, family: int = socket.AF_UNSPEC) -> list[Endpoint]:
+def look_up(name: str, family: int = socket.AF_UNSPEC, port: int = 0) -> list[Endpoint]:
     try:
         found = socket.getaddrinfo(name.encode(), 0, family, socket.SOCK_STREAM)
     except OSError:
         return []
-    return list(dict.fromkeys(endpoint(str(address[0]), 0) for *_, address in found))
+    return list(dict.fromkeys(endpoint(str(address[0]), port) for *_, address in found))
+
+
+def _is_in_hosts_file(name: str) -> bool:
+    with suppress(OSError), open("/etc/hosts", errors="replace") as lines:
+        return any(name in line.partition("#")[0].split() for line in lines.read().lower().split("\n") if name in line)
+    return False
 
 
 def _has_route(to: Endpoint) -> bool:
@@ -81,6 +90,7 @@ class Resolver:
         self._uplink, self._outside, self._denied_hosts = uplink, outside, denied_hosts
         self._names: dict[bytes, str] = {}  # The name that each address was last given for.
         self._placeholders: dict[str, bytes] = {}
+        self._unused = itertools.count(_RESERVED + 1)
         self._denied: dict[bytes, str] = {}
         self._denied_until = 0.0
 
@@ -95,6 +105,11 @@ class Resolver:
     def is_placeholder(self, to: Endpoint) -> bool:
         return self._placeholders.get(self._names.get(to.packed, "")) == to.packed
 
+    def _placeholder(self, name: str) -> bytes:
+        if name not in self._placeholders:
+            self._placeholders.setdefault(name, next(self._unused).to_bytes(4))
+        return self._placeholders[name]
+
     def answer(self, query: bytes, lane: int | None) -> bytes:
         if (parsed := parse_question(query)) is None:
             return response(query, b"", _FORMAT_ERROR, [])
@@ -107,24 +122,27 @@ class Resolver:
         permit = self._uplink.ask(lane, name)
         if not permit.allowed or len(self._names) > _MAX_NAMES:
             return response(query, question, _NO_SUCH_NAME, [])
-        found = [] if permit.undecided else look_up(name, family)
-        # The jail cannot tell which families the host has a route for, and would try IPv6 first.
-        addresses = [to.packed for to in found if to.family == family and (kind == _A or _has_route(to))]
-        if not addresses and kind == _A and (permit.undecided or permit.proxy):
-            placeholder = bytes([_RESERVED]) + (len(self._placeholders) + 1).to_bytes(3)
-            addresses = [self._placeholders.setdefault(name, placeholder)]
+        listed = _is_in_hosts_file(name)  # Then no name server is asked, not even for the other family.
+        if (permit.undecided or permit.proxy) and not listed:
+            addresses = [self._placeholder(name)] if kind == _A else []
+        else:  # The jail cannot tell which families the host has a route for, and would try IPv6 first.
+            found = look_up(name, socket.AF_UNSPEC if listed else family)
+            addresses = [to.packed for to in found if to.family == family and (kind == _A or _has_route(to))]
         self._names |= dict.fromkeys(addresses, name)
         return response(query, question, 0, addresses[:_MAX_RECORDS])
 
     def serve_datagrams(self, sock: socket.socket) -> None:
+        room = threading.Semaphore(_MAX_AT_ONCE)
+
         def reply(query: bytes, client: tuple[str, int]) -> None:
             with suppress(OSError):
                 sock.sendto(self.answer(query, None), client)
+            room.release()
 
-        while True:
+        while room.acquire():
             self._outside.start(partial(reply, *sock.recvfrom(512)))
 
-    def serve_stream(self, sock: socket.socket, lane: int | None) -> None:
+    def serve_stream(self, lane: int | None, sock: socket.socket) -> None:
         with suppress(OSError), sock, sock.makefile("rb") as queries:
             while size := int.from_bytes(queries.read(2)):
                 answer = self.answer(queries.read(size), lane)

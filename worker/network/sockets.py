@@ -2,6 +2,7 @@
 
 With namespaces it is copied out of the caller. Docker forbids that, so without them the warden
 makes every socket, and keeps a copy until it has been connected or listens.
+A datagram names its own destination, unseen by any filter, so no socket that the warden makes can send one.
 """
 
 import errno
@@ -9,10 +10,14 @@ import fcntl
 import os
 import select
 import socket
+import struct
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 
 from moh.worker import kernel
+from moh.worker.network import addresses
 from moh.worker.warden.calls import Call, Result, failure, signed
 
 INET = (socket.AF_INET, socket.AF_INET6)
@@ -23,7 +28,8 @@ _OPTIONS = (
     *((socket.IPPROTO_TCP, name) for name in (socket.TCP_NODELAY, socket.TCP_USER_TIMEOUT)),
     *((socket.IPPROTO_TCP, name) for name in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT)),
 )
-_FIRST_DESCRIPTORS = 128  # Event loops make their epoll early.
+_FLAGS = socket.SOCK_CLOEXEC | socket.SOCK_NONBLOCK
+_FIRST_DESCRIPTORS = 64  # Event loops make their epoll early.
 
 
 def only_loopback(sock: socket.socket) -> None:
@@ -38,6 +44,26 @@ def copy_options(source: socket.socket, target: socket.socket) -> None:
             target.setsockopt(level, name, source.getsockopt(level, name, 16))
 
 
+class Living:
+    """A set of sockets that does not keep them open: epoll forgets a file when it closes."""
+
+    def __init__(self) -> None:
+        self._epoll = select.epoll()
+
+    def add(self, sock: socket.socket) -> int:
+        with suppress(FileExistsError):
+            self._epoll.register(sock, 0)
+        return os.fstat(sock.fileno()).st_ino
+
+    def has(self, inodes: Sequence[int]) -> bool:
+        with open(f"/proc/thread-self/fdinfo/{self._epoll.fileno()}") as info:
+            listing = info.read()
+        return bool(inodes) and all(f" ino:{inode:x} " in listing for inode in inodes)
+
+    def any_shut_down(self) -> bool:
+        return bool(self._epoll.poll(0))
+
+
 class Sockets:
     def __init__(self, namespaces: bool) -> None:
         self._namespaces = namespaces
@@ -46,7 +72,7 @@ class Sockets:
 
     def create(self, call: Call, family: int, kind: int, protocol: int, *_: int) -> Result:
         family, kind, protocol = signed(family), signed(kind), signed(protocol)
-        plain = kind & ~(socket.SOCK_CLOEXEC | socket.SOCK_NONBLOCK)
+        plain = kind & ~_FLAGS
         internet = (plain, protocol) in (
             *((socket.SOCK_STREAM, number) for number in (0, socket.IPPROTO_TCP)),
             *((socket.SOCK_DGRAM, number) for number in (0, socket.IPPROTO_UDP)),
@@ -56,98 +82,124 @@ class Sockets:
             raise failure(errno.EPROTONOSUPPORT if family in INET else errno.EAFNOSUPPORT)
         sock = socket.socket(family, kind, protocol)
         if not routes and plain not in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
-            # A datagram names its own destination, unseen by any filter. Such sockets exist, but cannot send.
             with suppress(OSError):  # ENOTCONN, though it takes effect.
                 sock.shutdown(socket.SHUT_WR)
             if family in INET:
                 only_loopback(sock)
+        number = call.add(sock.fileno(), kind)
+        if not self._namespaces:
+            self._keep(call, sock, number)
+        return number
+
+    def create_pair(self, call: Call, family: int, kind: int, protocol: int, address: int, *_: int) -> Result:
+        """In place of a datagram pair: one that keeps the bounds of messages too, but can send nowhere else."""
+        one, other = socket.socketpair(signed(family), socket.SOCK_SEQPACKET | kind & _FLAGS, signed(protocol))
+        # Opened first, so that adding a descriptor proves that the memory is still the caller's.
+        with one, other, open(f"/proc/{call.pid}/mem", "wb", buffering=0) as memory:
+            numbers = struct.pack("2i", call.add(one.fileno(), kind), call.add(other.fileno(), kind))
+            os.pwrite(memory.fileno(), numbers, address)
+        return 0
+
+    def _keep(self, call: Call, sock: socket.socket, fd: int) -> None:
         if len(self._kept) >= self._sweep_at:
             self.sweep()
-        number = call.add(sock.fileno(), kind)
-        self._kept[os.fstat(sock.fileno()).st_ino] = sock, f"/proc/{call.process}/fd/{number}"
-        return number
+        self._kept[os.fstat(sock.fileno()).st_ino] = sock, f"/proc/{call.process}/fd/{signed(fd)}"
+
+    def release(self, sock: socket.socket) -> None:
+        """Any thread may call it. The kept copy closes with its last reference."""
+        self._kept.pop(os.fstat(sock.fileno()).st_ino, None)
 
     def sweep(self) -> None:
         """Lets go of the sockets that their makers have closed, and so of their ports."""
-        for inode, (sock, where) in list(self._kept.items()):
+        for inode, (_, where) in list(self._kept.items()):
             with suppress(OSError):
                 if os.stat(where).st_ino == inode:
                     continue
-            del self._kept[inode]
-            sock.close()
+            self._kept.pop(inode, None)
         self._sweep_at = _SWEEP_AT + 2 * len(self._kept)
 
-    def take(self, call: Call, fd: int, *, for_good: bool) -> socket.socket | None:
-        """A copy to close after use. None for a socket that is past needing the warden."""
+    def take(self, call: Call, fd: int) -> socket.socket | None:
+        """A copy to close after use. None for a socket that has been released."""
         if self._namespaces:
-            process = os.pidfd_open(call.process)
-            try:
-                copy = kernel.pidfd_getfd(process, signed(fd))
-            finally:
-                os.close(process)
-            try:
-                return socket.socket(fileno=copy)
-            except OSError:
-                os.close(copy)
-                raise
-        try:
-            name = os.readlink(f"/proc/{call.pid}/fd/{signed(fd)}")
-        except FileNotFoundError:
-            raise failure(errno.EBADF) from None
-        if not name.startswith("socket:["):
-            raise failure(errno.ENOTSOCK)
-        inode = int(name[len("socket:[") : -1])
-        if inode not in self._kept:
+            copy = _copy_out(call, fd)
+        elif kept := self._kept.get(inode := _inode(call, fd)):
+            self._kept[inode] = kept[0], f"/proc/{call.process}/fd/{signed(fd)}"
+            copy = os.dup(kept[0].fileno())
+        else:
             return None
-        sock, _ = self._kept[inode]
-        self._kept[inode] = sock, f"/proc/{call.process}/fd/{signed(fd)}"
-        if for_good and sock.type != socket.SOCK_DGRAM:
-            del self._kept[inode]
-            return sock
-        return socket.socket(fileno=os.dup(sock.fileno()))
+        try:
+            return socket.socket(fileno=copy)
+        except OSError:
+            os.close(copy)
+            raise
+
+    def connect_again(self, call: Call, fd: int, family: int) -> OSError:
+        """What the kernel would say of a released socket. Ruby and Perl ask so how their connection went."""
+        inode = _inode(call, fd)
+        states = [row.state for row in addresses.tcp_sockets(f" {inode} ") if row.inode == inode]
+        if states or family not in INET:
+            return failure(errno.EALREADY if addresses.SYN_SENT in states else errno.EISCONN)
+        Slot(call, fd).fill(fresh := socket.socket(family))  # A socket that failed may be tried again.
+        self._keep(call, fresh, fd)
+        return failure(errno.ECONNREFUSED)
+
+
+def _inode(call: Call, fd: int) -> int:
+    try:
+        name = os.readlink(f"/proc/{call.pid}/fd/{signed(fd)}")
+    except FileNotFoundError:
+        raise failure(errno.EBADF) from None
+    if not name.startswith("socket:["):
+        raise failure(errno.ENOTSOCK)
+    return int(name[len("socket:[") : -1])
+
+
+def _copy_out(call: Call, fd: int) -> int:
+    process = os.pidfd_open(call.process)
+    try:
+        return kernel.pidfd_getfd(process, signed(fd))
+    finally:
+        os.close(process)
 
 
 class Slot:
     """One of a caller's descriptors, in which another socket can be put."""
 
-    def __init__(self, call: Call, fd: int, *, watched: bool) -> None:
+    def __init__(self, call: Call, fd: int) -> None:
         self._call, self._fd = call, signed(fd)
-        with open(f"/proc/{call.pid}/fdinfo/{self._fd}", "rb", buffering=0) as info:
-            self._flags = int(info.read(256).split(b"flags:")[1].split()[0], 8)
-        self._watches = self._find_watches() if watched else []
+        self._flags = int(self._info(self._fd).split(b"flags:")[1].split()[0], 8)
+        self.blocking = not self._flags & os.O_NONBLOCK
+        self._watches: list[tuple[select.epoll, int, int]] = []
 
-    @property
-    def blocking(self) -> bool:
-        return not self._flags & os.O_NONBLOCK
+    def _info(self, fd: int) -> bytes:
+        with open(f"/proc/{self._call.pid}/fdinfo/{fd}", "rb", buffering=0) as info:
+            return info.readall()
 
-    def _find_watches(self) -> list[tuple[select.epoll, int, int]]:
+    def find_watches(self) -> None:
         """nginx, Asio and Netty add a socket to epoll before they connect it, and epoll would forget the old one."""
-        watches, base = [], f"/proc/{self._call.pid}"
-        for name in os.listdir(f"{base}/fd")[:_FIRST_DESCRIPTORS]:
-            with suppress(OSError):
-                if os.readlink(f"{base}/fd/{name}") != "anon_inode:[eventpoll]":
-                    continue
-                with open(f"{base}/fdinfo/{name}") as info:
-                    fields = info.read().partition(f"tfd: {self._fd:8} ")[2].split(maxsplit=4)
-                if fields:
-                    process = os.pidfd_open(self._call.process)
-                    epoll = select.epoll.fromfd(kernel.pidfd_getfd(process, int(name)))
-                    os.close(process)
-                    watches.append((epoll, int(fields[1], 16), int(fields[3], 16)))
-        return watches
+        with os.scandir(f"/proc/{self._call.pid}/fd") as entries:
+            for entry in islice(entries, _FIRST_DESCRIPTORS):
+                with suppress(OSError):
+                    if os.readlink(entry) != "anon_inode:[eventpoll]":
+                        continue
+                    if fields := self._info(int(entry.name)).partition(b"tfd: %8d " % self._fd)[2].split(maxsplit=4):
+                        epoll = select.epoll.fromfd(_copy_out(self._call, int(entry.name)))
+                        self._watches.append((epoll, int(fields[1], 16), int(fields[3], 16)))
 
-    def fill(self, sock: socket.socket) -> None:
+    def fill(self, sock: socket.socket, old: socket.socket | None = None) -> None:
         os.set_blocking(sock.fileno(), self.blocking)
         self._call.replace(self._fd, sock.fileno(), self._flags)
-        if self._watches:
-            helper = threading.Thread(target=self._watch_again, args=(sock.fileno(),))
+        if old and self._watches:
+            helper = threading.Thread(target=self._move_watches, args=(old, sock))
             helper.start()
             helper.join()
 
-    def _watch_again(self, fd: int) -> None:
+    def _move_watches(self, *sockets: socket.socket) -> None:
         """epoll knows a file by its descriptor's number too, so this thread takes a table of its own to use that."""
         kernel.unshare(kernel.CLONE_FILES)
-        epolls = [fcntl.fcntl(epoll, fcntl.F_DUPFD, self._fd + 1) for epoll, _, _ in self._watches]
-        os.dup2(fd, self._fd)
-        for epoll, (_, events, data) in zip(epolls, self._watches, strict=True):
-            kernel.epoll_add(epoll, self._fd, events, data)
+        files = [sock.fileno() for sock in sockets] + [epoll.fileno() for epoll, _, _ in self._watches]
+        old, new, *epolls = (fcntl.fcntl(file, fcntl.F_DUPFD, self._fd + 1) for file in files)
+        for epoll, (_, events, data) in zip(map(select.epoll.fromfd, epolls), self._watches, strict=True):
+            with suppress(FileNotFoundError):  # It watches an earlier file of that number.
+                epoll.unregister(os.dup2(old, self._fd))
+                kernel.epoll_add(epoll.fileno(), os.dup2(new, self._fd), events, data)

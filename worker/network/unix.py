@@ -9,6 +9,7 @@ from functools import partial
 
 from moh.policy.fence import Zone
 from moh.worker import kernel
+from moh.worker.network.sockets import Living
 from moh.worker.protocol import Plan
 from moh.worker.warden.calls import Bar, Call, failure
 from moh.worker.warden.guard import Guard
@@ -24,14 +25,15 @@ def _path(raw: bytes) -> str:
 class UnixSockets:
     def __init__(self, plan: Plan, lookup: Lookup, guard: Guard) -> None:
         self._plan, self._lookup, self._guard = plan, lookup, guard
-        self._names: set[bytes] = set()  # Abstract ones.
+        self._abstract: dict[tuple[int, bytes], int] = {}  # Inodes. Each type of socket has its own set of names.
+        self._living = Living()  # Once one has closed, the host can take its name.
         # Held open, so that no later socket of the host's gets the same inode number.
         self._files: dict[tuple[int, int], int] = {}
 
     def bind(self, call: Call, sock: socket.socket, raw: bytes) -> None:
         if not (path := _path(raw)):
             kernel.bind(sock.fileno(), raw)
-            self._names.add(raw[:2] + sock.getsockname())
+            self._abstract[sock.type, raw[:2] + sock.getsockname()] = self._living.add(sock)
             return
         with self._lookup.entry(call, self._lookup.absolute(call, kernel.AT_FDCWD, path)) as target:
             if target.stat:
@@ -57,7 +59,7 @@ class UnixSockets:
     def connector(self, call: Call, sock: socket.socket, raw: bytes, *, in_jail: bool) -> Callable[[], None]:
         """Checks now, and returns the connecting, which may block."""
         if not (path := _path(raw)):
-            if not (in_jail or raw in self._names):
+            if not (in_jail or self._living.has([self._abstract.get((sock.type, raw), -1)])):
                 raise failure(errno.ECONNREFUSED)
             return partial(kernel.connect, sock.fileno(), raw)
         with self._lookup.target(call, self._lookup.absolute(call, kernel.AT_FDCWD, path), follow=True) as target:
