@@ -103,7 +103,7 @@ def test_the_conversations_servers_are_reached_from_all_its_jails(net, anywhere)
             for worker in workers:
                 with suppress(psutil.NoSuchProcess):
                     worker.kill()
-            person.runs("true")
+            assert any(person.runs("echo back") == "back\n" for _ in range(50))
 
 
 def test_the_host_reaches_a_server_after_a_rule_or_a_yes_and_as_the_same_user(net, anywhere):
