@@ -128,7 +128,11 @@ def _confine(
     rules = list(seccomp.refusals(namespaces=support.namespaces, scoped=scoped))
     if support.listener:
         rules += seccomp.pauses(
-            namespaces=support.namespaces, scoped=scoped, reads=walls.pauses_reads, execs=walls.pauses_execs
+            namespaces=support.namespaces,
+            scoped=scoped,
+            reads=walls.pauses_reads,
+            execs=walls.pauses_execs,
+            unix=support.landlock_abi >= landlock.UNIX_ABI,
         )
     listener = seccomp.load(seccomp.program(rules), listener=support.listener)
     socket.send_fds(warden, [b"+"], [listener] * support.listener)

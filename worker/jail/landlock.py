@@ -28,8 +28,8 @@ _FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
 _TCP = 0b11
 _ABSTRACT_SOCKETS, _SIGNALS = 1, 2
 
-REFER_ABI, SCOPE_ABI = 2, 6
-_FILE_RIGHT_ABIS = {_REFER: REFER_ABI, _TRUNCATE: 3, _RESOLVE_UNIX: 9}
+REFER_ABI, SCOPE_ABI, UNIX_ABI = 2, 6, 9
+_FILE_RIGHT_ABIS = {_REFER: REFER_ABI, _TRUNCATE: 3, _RESOLVE_UNIX: UNIX_ABI}
 
 
 def _ruleset(abi: int, handled: int, grants: list[tuple[str, int]], network: int = 0, scopes: int = 0) -> int | None:

@@ -42,6 +42,8 @@ _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 # Requests that change a file through a read-only descriptor, by their low 16 bits: attribute flags, verity and
 # encryption, and the making and removing of btrfs subvolumes and snapshots.
 _FILE_IOCTLS = (0x6602, 0x5820, 0x6685, 0x6613, 0x9401, 0x940E, 0x940F, 0x9417, 0x9418, 0x943F)
+# Options that send a connection's packets by way of an address that was not judged: IP_OPTIONS, and three for IPv6.
+_SOURCE_ROUTES = ((socket.IPPROTO_IP, 4), *((socket.IPPROTO_IPV6, option) for option in (5, 6, 57)))
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP, _PR_SET_DUMPABLE = 8, 15, 0x8901, 0x8902, 4
 
 _CHANGE_FILES = """
@@ -82,6 +84,8 @@ def refusals(*, namespaces: bool, scoped: bool) -> Iterator[Rule]:
     # Fast Open connects by sending.
     for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
         yield _ERRNO | errno.EOPNOTSUPP, name, [_bits(flags, socket.MSG_FASTOPEN, socket.MSG_FASTOPEN)]
+    for level, option in _SOURCE_ROUTES:
+        yield _ERRNO | errno.ENOPROTOOPT, "setsockopt", [_is(1, level), _is(2, option)]
     # Succeeds and does nothing: the warden must be able to read the caller.
     yield _ERRNO, "prctl", [_is(0, _PR_SET_DUMPABLE)]
     if namespaces:  # Some families, such as vsock, reach past a network namespace.
@@ -90,15 +94,13 @@ def refusals(*, namespaces: bool, scoped: bool) -> Iterator[Rule]:
             yield _ERRNO | errno.EAFNOSUPPORT, "socket", [condition]
     else:
         yield from _each(refuse, "msgget msgsnd msgrcv msgctl mq_open mq_unlink")
-        for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):  # Such a socket can send to any address.
-            yield refuse, "socketpair", [_bits(1, 0xF, kind)]
     if not scoped:  # These aim signals at a process that no register names.
         yield _ERRNO | errno.ENOSYS, "pidfd_send_signal", []
         yield refuse, "fcntl", [_is(1, _F_SETOWN_EX)]
         yield from ((refuse, "ioctl", [_bits(1, 0xFFFF, request)]) for request in (_FIOSETOWN, _SIOCSPGRP))
 
 
-def pauses(*, namespaces: bool, scoped: bool, reads: bool, execs: bool) -> Iterator[Rule]:
+def pauses(*, namespaces: bool, scoped: bool, reads: bool, execs: bool, unix: bool) -> Iterator[Rule]:
     yield from _each(_NOTIFY, f"{_CHANGE_FILES} connect bind listen kill setpriority ioprio_set")
     for name, flags in _OPEN_FLAGS.items():
         if reads:  # O_PATH gives no content, and in a view of its own the jail may list any folder.
@@ -111,6 +113,10 @@ def pauses(*, namespaces: bool, scoped: bool, reads: bool, execs: bool) -> Itera
         yield from _each(_NOTIFY, "execve execveat")
     if not namespaces:
         yield from _each(_NOTIFY, "socket shmget shmat shmctl semget semop semtimedop semctl")
+    if not (namespaces and unix):  # Landlock does not keep a datagram from a Unix socket of the host's.
+        for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
+            for name in ("socketpair", "socket") if namespaces else ("socketpair",):
+                yield _NOTIFY, name, [_is(0, socket.AF_UNIX), _bits(1, 0xF, kind)]
     if not scoped:
         yield from _each(_NOTIFY, "tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo")
         yield _NOTIFY, "fcntl", [_is(1, _F_SETOWN)]
