@@ -3,6 +3,7 @@
 import shlex
 
 from moh.supervisor.conversations.events import (
+    EDITED,
     Blocked,
     Cancelled,
     Compaction,
@@ -64,6 +65,8 @@ class Describer:
                 self._summary = _short(event.action.partition(":")[2])  # The person edited it, and this is what runs.
             case PermissionDenied():
                 asked, self._asked, self._denied = self._asked == event.action, None, True
+                if event.reason == EDITED:
+                    return "✎ edited"
                 return f"✕ denied · {event.reason}" if asked else f"✕ denied {_action(event.action)} · {event.reason}"
             case Blocked():
                 return " · ".join(filter(None, (f"✕ blocked {_short(event.what)}", event.remedy)))

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 SCHEMA_VERSION = 1
+EDITED = "the person edited it"  # The reason of a denial that a changed action follows.
 
 
 class Record(Struct, frozen=True, rename="camel", omit_defaults=True):

@@ -38,7 +38,7 @@ class Log:
     def __init__(self, path: str, mode: str, secrets: Iterable[str]) -> None:
         self.path = path
         self.id = layout.id_of(path)
-        self._encoder = Encoder(secrets)
+        self.encoder = Encoder(secrets)
         self._size = 0
         self._file = FileIO(path, mode, opener=_private)
         try:
@@ -86,7 +86,7 @@ class Log:
 
     def append(self, event: Event) -> tuple[Event, bytes]:
         """Saves the event. Returns it as saved, without secrets, and its JSON line."""
-        event, line = self._encoder.encode(event)
+        event, line = self.encoder.encode(event)
         if len(line) > LONGEST_LINE:
             raise LogFailure(f"cannot save a message of more than {LONGEST_LINE >> 20} MiB. Put the text in a file.")
         try:

@@ -71,8 +71,8 @@ OUTLIVE = "setsid sh -c 'exec 9>lock; flock 9; touch started; sleep 20' & sleep 
 MEMORY_MB, PROCESSES, SCRATCH_MB, OUTPUT_MB = 128, 64, 8, 8
 # Each takes only a few times its limit, then waits to be ended.
 EXCESSES = {
-    "memoryMb": f"""$python -Ic 'import time; held = b"x" * ({2 * MEMORY_MB} << 20); time.sleep(5)'""",
-    "processes": f"for n in $(seq {2 * PROCESSES}); do sleep 5 & done; wait",
-    "scratchMb": f"head -c {2 * SCRATCH_MB}M /dev/zero >$(mktemp); sleep 5",
-    "outputMb": f"head -c {2 * OUTPUT_MB}M /dev/zero; sleep 5",
+    "memoryMb": f"""$python -Ic 'import time; held = b"x" * ({2 * MEMORY_MB} << 20); time.sleep(3)'""",
+    "processes": f"for n in $(seq {2 * PROCESSES}); do sleep 3 & done; wait",
+    "scratchMb": f"head -c {2 * SCRATCH_MB}M /dev/zero >$(mktemp); sleep 3",
+    "outputMb": f"head -c {2 * OUTPUT_MB}M /dev/zero; sleep 3",
 }

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
 from functools import cached_property
 
-import msgspec
 import trio
 
 from moh.policy.judge import Policy
@@ -28,7 +27,7 @@ from moh.supervisor.conversations.events import (
     ToolResult,
     UserMessage,
 )
-from moh.supervisor.conversations.log import Log, LogFailure
+from moh.supervisor.conversations.log import Log
 from moh.supervisor.engine.calls import Calls
 from moh.supervisor.engine.client import Client
 from moh.supervisor.engine.extensions import Extensions
@@ -178,17 +177,10 @@ class Engine:
         try:
             yield
         except trio.Cancelled:
-            self._end_with(Cancelled())
+            self._journal.end_turn(Cancelled())
             raise
         except Failure as failure:
-            self._end_with(Error(str(failure)))
-
-    def _end_with(self, event: Cancelled | Error) -> None:
-        try:
-            self._journal.close_open_calls()
-            self._journal.record(event)
-        except LogFailure:  # The person must still hear why.
-            self._client.show_event(event, msgspec.json.encode(event) + b"\n")
+            self._journal.end_turn(Error(str(failure)))
 
 
 @asynccontextmanager

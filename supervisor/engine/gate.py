@@ -5,6 +5,7 @@ nothing else. With nobody to answer, a question is a refusal.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 import trio
 from msgspec import Struct
@@ -14,7 +15,7 @@ from moh.policy.actions import Action, FileAccess, PathFact
 from moh.policy.judge import Policy
 from moh.policy.rules import Effect, Origin, Rule, parse_rule
 from moh.policy.verdicts import Decision, Level, Verdict
-from moh.supervisor.conversations.events import PermissionDenied, PermissionGranted, PermissionRequested
+from moh.supervisor.conversations.events import EDITED, PermissionDenied, PermissionGranted, PermissionRequested
 from moh.supervisor.engine.client import Always, Answer, Client, Edited, No, Question
 from moh.supervisor.engine.extensions import Extensions
 from moh.supervisor.engine.facts import facts_for
@@ -41,6 +42,11 @@ class Clearance(Struct, frozen=True):
 
 def conversation_rule(text: str) -> Rule:
     return parse_rule(text, Effect.ALLOW, "conversation", Origin.CONVERSATION)
+
+
+async def _fixed(illustrate: Illustrate, question: Question) -> Question:
+    """An extension's question takes only yes or no."""
+    return replace(await illustrate(question), editable=None, always=())
 
 
 class Gate:
@@ -82,7 +88,7 @@ class Gate:
                     if self.policy is not policy:  # An earlier answer, or a new level, may settle it.
                         continue
                     for each in objections:
-                        await self._ask(call_id, Question(action, each), None)
+                        await self._ask(call_id, Question(action, each), illustrate and partial(_fixed, illustrate))
                     if verdict.decision is Decision.ASK:
                         await self._ask(call_id, Question(action, verdict, verdict.remedies), illustrate)
             if verdict.decision is Decision.ALLOW:
@@ -115,7 +121,7 @@ class Gate:
             )
             raise Refused(f"{refusal} It was asked because {verdict.reason}.")
         if isinstance(answer, Edited):
-            self._journal.record(PermissionDenied(call_id, str(action), None, "person", "the person edited it"))
+            self._journal.record(PermissionDenied(call_id, str(action), None, "person", EDITED))
             raise Rewritten(answer.text)
         remembered = question.always if isinstance(answer, Always) else ()
         self._journal.record(PermissionGranted(call_id, str(action), None, "person", "the person said yes", remembered))

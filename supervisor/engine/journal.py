@@ -4,7 +4,7 @@ from typing import TypeVar, cast
 
 from moh.supervisor.conversations.events import Event
 from moh.supervisor.conversations.history import History
-from moh.supervisor.conversations.log import Log
+from moh.supervisor.conversations.log import Log, LogFailure
 from moh.supervisor.engine.client import Client
 
 E = TypeVar("E", bound=Event)
@@ -30,3 +30,10 @@ class Journal:
     def close_open_calls(self) -> None:
         for result in self.history.unanswered():
             self.add(result)
+
+    def end_turn(self, event: Event) -> None:
+        try:
+            self.close_open_calls()
+            self.record(event)
+        except LogFailure:  # The person must still hear why.
+            self._client.show_event(*self._log.encoder.encode(event))

@@ -14,7 +14,11 @@ M = TypeVar("M")
 
 
 class WorkerLost(Exception):
-    """The worker closed the socket, or broke the protocol."""
+    """The worker closed the socket, or sent what it should not."""
+
+
+class ProtocolBroken(WorkerLost):
+    pass
 
 
 class Channel(Generic[M]):
@@ -49,7 +53,7 @@ class Channel(Generic[M]):
         except BlockingIOError:
             return None
         except BadFrame as error:
-            raise WorkerLost(f"it sent {error}") from None
+            raise ProtocolBroken(f"it sent {error}") from None
         except (EOFError, OSError):
             raise WorkerLost("it ended") from None
         return message

@@ -13,7 +13,7 @@ from msgspec import json
 
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox.capture import Capture
-from moh.supervisor.sandbox.channel import Channel, WorkerLost
+from moh.supervisor.sandbox.channel import Channel, ProtocolBroken, WorkerLost
 from moh.supervisor.sandbox.step import Step
 from moh.worker import launcher
 from moh.worker.protocol import (
@@ -82,7 +82,10 @@ class Lane:
         await self._channel.send(request)
 
     async def receive(self, *expected: type[R]) -> R:
-        reply = await self._channel.receive()
+        try:
+            reply = await self._channel.receive()
+        except ProtocolBroken as broken:
+            raise self.jail.distrust(str(broken)) from None
         self.jail.catch_up()  # What was blocked was reported before the reply was made.
         if isinstance(reply, Failed):
             raise StepFailed(reply.why)

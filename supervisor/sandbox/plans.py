@@ -86,7 +86,7 @@ def fenced_plan(settings: Settings, fence: Fence) -> Plan:
         env=environment([*sandbox.env, *agent], fence.private_home),
         readable=tuple(reach.readable),
         writable=writable,
-        hidden=tuple(hidden),
+        hidden=tuple(dict.fromkeys(hidden)),
         links=reach.links,
         stand_ins=_stand_ins(fence),
         sockets=sockets + tuple(path for path in sandbox.sockets if within(path, project)),
@@ -122,7 +122,7 @@ def widened(plan: Plan, grants: Sequence[FileAccess]) -> Plan:
 def apart(plan: Plan, scratch: str, readable: Sequence[str], *, online: bool) -> Plan:
     """For a helper that gets only the system, the given paths and scratch space: no project, and no private home."""
     outside = [entry for entry in plan.env["PATH"].split(":") if not within(entry, plan.fence.project)]
-    kept = {name: value for name, value in environment((), scratch).items() if name != "PYTHONPATH"}
+    kept = {name: value for name, value in environment((), scratch).items() if name not in ("HOME", "PYTHONPATH")}
     return replace(
         plan,
         fence=replace(plan.fence, private_tmp=scratch),

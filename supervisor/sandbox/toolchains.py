@@ -28,6 +28,7 @@ _CREDENTIALS = (
     *(".env", ".netrc", ".git-credentials", ".git/config", ".npmrc", "etc/npmrc", "pip.conf", ".pypirc"),
     *(".condarc", "condarc", "condarc.d", "conda-meta/state", "pkgs/urls.txt", "credentials", "credentials.toml"),
 )
+_HOLD_MORE_PREFIXES = ("envs", "versions", "versions/node")
 _MAX_LINKS = 40
 
 
@@ -71,13 +72,25 @@ class Reach:
     def add_tool(self, path: str) -> None:
         if (real := self.resolve(path)) and not within(self._home, real) and not self._covers(real):
             self.readable.append(real)
-            self.hidden += [name for part in _CREDENTIALS if os.path.isfile(name := f"{real}/{part}")]
+            self._hide_credentials(real)
+
+    def _hide_credentials(self, prefix: str) -> None:
+        self.hidden += [path for name in _CREDENTIALS if os.path.isfile(path := f"{prefix}/{name}")]
+        for folder in _HOLD_MORE_PREFIXES:
+            with suppress(OSError):
+                for entry in os.scandir(f"{prefix}/{folder}"):
+                    if entry.is_dir(follow_symlinks=False):
+                        self._hide_credentials(entry.path)
 
     def add_programs(self, folder: str, depth: int = 0) -> None:
         """A folder of programs, with what they need beside it and what its links lead to."""
-        if not (real := self.resolve(folder)) or within(self._home, real) or self._covers(real):
+        if not (real := self.resolve(folder)) or within(self._home, real):
             return
         prefix, name = os.path.split(real)
+        if self._covers(real):
+            if within(prefix, "/opt") or within(prefix, "/usr/local"):
+                self._hide_credentials(prefix)
+            return
         if name in ("bin", "sbin", "condabin", "shims") and not within(self._home, prefix):
             if any(os.path.exists(f"{prefix}/{mark}") for mark in _MARKS_OF_A_TOOLCHAIN):
                 self.add_tool(prefix)

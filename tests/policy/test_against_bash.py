@@ -16,7 +16,7 @@ from moh.policy.actions import PathFact, Shell
 from moh.policy.fence import Fence
 from moh.policy.judge import Policy
 from moh.policy.verdicts import Decision, Level
-from tests.policy.fuzzing import mutate, rounds
+from tests.fuzzing import mutate, rounds
 from tests.policy.judging import rules
 
 BASH = shutil.which("bash")

@@ -10,7 +10,7 @@ from moh.policy.globs import parse_glob
 from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_action, parse_rule, reaches_past_fence
 from moh.policy.urls import DEFAULT_PORTS, parse_url
 from moh.policy.verdicts import Decision, Level
-from tests.policy.fuzzing import mutate, rounds
+from tests.fuzzing import mutate, rounds
 from tests.policy.judging import FENCE, PROJECT, decide, judge
 
 SEEDS = [

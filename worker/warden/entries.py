@@ -40,11 +40,13 @@ class Entries:
             "rename": lambda call, old, new, *_: self.rename(call, cwd, old, cwd, new, 0),
         }
 
-    def _entry(self, call: Call, folder: int, address: int, *, exists: bool | None) -> Target:
+    def _entry(self, call: Call, folder: int, address: int, *, exists: bool | None, for_file: bool = False) -> Target:
         path = call.text(address)
         target = self._lookup.entry(call, self._lookup.absolute(call, folder, path))
         if exists is not None and exists != bool(target.stat):
             problem = errno.ENOENT if exists else errno.EEXIST
+        elif for_file and path.endswith("/"):
+            problem = errno.ENOTDIR
         elif path.rstrip("/").rpartition("/")[2] in ("", ".", ".."):
             problem = errno.EINVAL
         else:
@@ -58,14 +60,14 @@ class Entries:
         return self._make(call, target, partial(os.mkdir, mode=mode & 0o7777))
 
     def mknod(self, call: Call, folder: int, address: int, mode: int, *_: int) -> Result:
-        target = self._entry(call, folder, address, exists=False)
+        target = self._entry(call, folder, address, exists=False, for_file=True)
         self._guard.changing(call, target)
         if stat.S_IFMT(mode & 0xFFFF) in (stat.S_IFCHR, stat.S_IFBLK):
             raise failure(errno.EPERM)
         return self._make(call, target, partial(os.mknod, mode=stat.S_IFMT(mode & 0xFFFF) | without_setuid(mode)))
 
     def symlink(self, call: Call, text: int, folder: int, address: int, *_: int) -> Result:
-        target = self._entry(call, folder, address, exists=False)
+        target = self._entry(call, folder, address, exists=False, for_file=True)
         self._guard.placing(call, target)
         self._guard.redirecting(target.path)
         return self._make(call, target, partial(os.symlink, call.text(text)))
@@ -79,7 +81,7 @@ class Entries:
 
     def unlink(self, call: Call, folder: int, address: int, flags: int, *_: int) -> Result:
         with self._entry(call, folder, address, exists=True) as target, folder_of(target) as (parent, name):
-            self._guard.changing(call, target, removing=True)
+            self._guard.changing(call, target, inert=True)
             if target.kind == stat.S_IFLNK:
                 self._guard.redirecting(target.path)
             (os.rmdir if flags & kernel.AT_REMOVEDIR else os.unlink)(name, dir_fd=parent)
@@ -89,7 +91,7 @@ class Entries:
     def link(self, call: Call, old_folder: int, old: int, new_folder: int, new: int, flags: int, *_: int) -> Result:
         with self._lookup.named(call, old_folder, old, flags, follow=bool(flags & kernel.AT_SYMLINK_FOLLOW)) as source:
             handle = source.handle
-            target = self._entry(call, new_folder, new, exists=False)
+            target = self._entry(call, new_folder, new, exists=False, for_file=True)
             self._guard.reading(call, source)
             try:  # The new name would be a way to change the old file.
                 self._guard.placing(call, source)
@@ -107,14 +109,17 @@ class Entries:
         flags &= 0xFFFFFFFF
         if flags & ~(kernel.RENAME_NOREPLACE | kernel.RENAME_EXCHANGE):
             raise failure(errno.EINVAL)
+        exists, exchange = False if flags & kernel.RENAME_NOREPLACE else None, flags & kernel.RENAME_EXCHANGE
         with (
             self._entry(call, old_folder, old, exists=True) as source,
-            self._entry(call, new_folder, new, exists=False if flags & kernel.RENAME_NOREPLACE else None) as target,
+            self._entry(
+                call, new_folder, new, exists=exists, for_file=source.kind != stat.S_IFDIR and not exchange
+            ) as target,
         ):
             if not flags and self._rewrite_git_config(call, source, target):
                 return 0
             self._guard.moving(call, source, target)
-            if flags & kernel.RENAME_EXCHANGE:
+            if exchange:
                 self._guard.moving(call, target, source)
             with folder_of(source) as old_name, folder_of(target) as new_name:
                 self._reparent(lambda: kernel.rename(*old_name, *new_name, flags))
@@ -130,13 +135,13 @@ class Entries:
             return False
         if config.kind not in (None, stat.S_IFREG) or not (here or self._guard.obeyed_in_nested(config.path)):
             return False
-        self._guard.changing(call, lock, removing=True)
+        self._guard.changing(call, lock, inert=True)
         old, new = (_content(target) for target in (config, lock))
         if len(new) > _MAX_CONFIG or not (old == new if here else gitconfig.only_adds_inert(old, new)):
             return False
         if not here:
             self._guard.reading(call, lock)
-            self._guard.changing(call, config, removing=True)
+            self._guard.changing(call, config, inert=True)
         with folder_of(lock) as (folder, name):
             os.unlink(name, dir_fd=folder)
             if not here:  # A copy, since the caller may still hold the lock file open for writing.

@@ -29,7 +29,7 @@ _REQUEST_IT = (
 )
 # Programs try these unasked, and do without.
 _NOT_WORTH_TELLING = re.compile(r"/__pycache__(?:/|\Z)|/hsperfdata_|^/(?:proc|sys)/")
-_SAMPLE_HOOKS = re.compile(r".*/\.git(?:/hooks(?:/[^/]+\.sample)?)?", re.DOTALL)
+_SAMPLE_HOOK = re.compile(r"/\.git/hooks/[^/]+\.sample\Z")
 
 
 def tree(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -68,28 +68,29 @@ class Guard:
         if self._access(call, target.path) is Access.NONE:
             raise self._outside("reading", target.path, "add it to sandbox.read in the settings, or use the read tool")
 
-    def changing(self, call: Call, target: Target, *, removing: bool = False) -> None:
-        """For making, writing, altering or removing one file or folder."""
+    def changing(self, call: Call, target: Target, *, inert: bool = False) -> None:
+        """For making, writing, altering or removing one file or folder.
+
+        An `inert` change, such as a removal or a new empty folder, cannot arm a nested repository.
+        """
         path = target.path
         if self._beyond_rules(call, target):
             return
         self._obey_rules("edit" if target.stat else "write", target)
         if self._access(call, path) is not Access.WRITE:
             raise self._outside("writing", path, _REQUEST_IT)
-        if self.obeyed_here(path) or (
-            self.obeyed_in_nested(path) and not removing and not _SAMPLE_HOOKS.fullmatch(path)
-        ):
+        if self.obeyed_here(path) or (self.obeyed_in_nested(path) and not inert and not _SAMPLE_HOOK.search(path)):
             raise self._git_obeys(path)
 
     def altering(self, call: Call, target: Target) -> None:
         """For a file's mode, owner, times and attributes."""
         if target.kind in (stat.S_IFCHR, stat.S_IFBLK):  # Writable, but the host's, and root owns them.
             raise failure(errno.EPERM)
-        self.changing(call, target)
+        self.changing(call, target, inert=target.kind == stat.S_IFDIR)
 
     def making_folder(self, call: Call, target: Target) -> None:
         if not any(within(path, target.path) for path in self._plan.granted):
-            self.changing(call, target)
+            self.changing(call, target, inert=True)
 
     def redirecting(self, path: str) -> None:
         """For what changes where other names lead: placing or removing a link, or moving a folder."""
@@ -108,7 +109,7 @@ class Guard:
 
     def moving(self, call: Call, old: Target, new: Target) -> None:
         self.reading(call, old)
-        self.changing(call, old, removing=True)
+        self.changing(call, old, inert=True)
         self.placing(call, new)
         if {old.kind, new.kind} & {stat.S_IFDIR, stat.S_IFLNK}:
             self.redirecting(old.path)

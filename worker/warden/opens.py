@@ -68,6 +68,8 @@ class Opens:
                 return self._create(call, target, flags, mode)
             if exclusive:
                 raise failure(errno.EEXIST)
+            if flags & os.O_CREAT and target.kind == stat.S_IFDIR:
+                raise failure(errno.EISDIR)
             if flags & os.O_TMPFILE == os.O_TMPFILE:
                 self._guard.changing(call, Target(f"{target.path}/#unnamed", None))
                 call.adopt_umask()
@@ -82,7 +84,7 @@ class Opens:
         if target.path.endswith("/.git/config") and not self._guard.obeyed_here(target.path):
             if self._guard.obeyed_in_nested(target.path):
                 flags &= ~os.O_ACCMODE  # libgit2 begins with an empty one. Content comes by rename, and is read first.
-            self._guard.changing(call, target, removing=True)
+            self._guard.changing(call, target, inert=True)
         else:
             self._guard.changing(call, target)
         call.adopt_umask()

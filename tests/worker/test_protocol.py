@@ -1,0 +1,75 @@
+import os
+import socket
+from types import SimpleNamespace
+
+import pytest
+from msgspec import json
+
+from moh.supervisor.sandbox.channel import WorkerLost
+from moh.supervisor.sandbox.jail import Jail
+from moh.supervisor.sandbox.step import Step
+from moh.worker import launcher, protocol
+from moh.worker.protocol import BadFrame, Barred, Dial, Exited, LaneOpened, Ready, Reply, Report, Text, Unframer, frame
+from tests.fuzzing import rounds
+
+MESSAGES = [Exited(1, False), Text("é\u2028" * 40), Dial(1, None, "a", 80, "::1", (4,)), Barred(3, "what", "how")]
+DECODER = json.Decoder(Reply | Report)
+
+
+def unframe(stream, rng):
+    unframer, messages, at = Unframer(DECODER), [], 0
+    while at < len(stream):
+        size = rng.randint(1, min(unframer.wanted(), 64))
+        messages += filter(None, [unframer.feed(stream[at : at + size])])
+        at += size
+    return messages
+
+
+def test_frames_survive_any_cutting_and_damage_gives_only_bad_frame():
+    refused = 0
+    for rng in rounds(1000):
+        messages = rng.choices(MESSAGES, k=3)
+        stream = bytearray(b"".join(map(frame, messages)))
+        assert unframe(stream, rng) == messages
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randrange(len(stream))
+            stream[at : at + rng.randrange(3)] = rng.choice([rng.randbytes(2), b"[" * 50, b"\\ud800", b"9" * 30, b""])
+        try:
+            assert all(isinstance(message, Reply | Report) for message in unframe(stream, rng))
+        except BadFrame:
+            refused += 1
+    assert refused
+
+
+def test_an_oversized_frame_is_refused_by_its_header():
+    with pytest.raises(BadFrame):
+        Unframer(DECODER).feed((protocol.MAX_FRAME + 1).to_bytes(4))
+
+
+@pytest.mark.parametrize(
+    ("on_lane", "data"),
+    [
+        (True, b"\0\0\0\2{]"),
+        (True, frame(Text("not an exit"))),
+        (False, frame(LaneOpened(2)) * 2),
+        (False, b"\xff" * 4),
+    ],
+)
+async def test_a_malformed_or_out_of_turn_message_ends_the_worker(monkeypatch, nursery, on_lane, data):
+    ours, worker = socket.socketpair()
+    pid = os.posix_spawnp("true", ["true"], {})
+    stand_in = SimpleNamespace(control=ours.detach(), pid=pid, errors=os.memfd_create("errors"))
+    monkeypatch.setattr(launcher, "launch", lambda: stand_in)
+    jail = Jail(Text("a plan"), None, nursery)
+    protocol.send(worker, Ready(False, 1, frozenset()))
+    await jail.start(())
+    lane = await jail.lane(Step(None))
+    protocol.receive(worker, json.Decoder(Text))
+    _, (channel, *_) = protocol.receive(worker, json.Decoder(protocol.OpenLane))
+    os.write(channel if on_lane else worker.fileno(), data)
+    if on_lane:
+        with pytest.raises(WorkerLost):
+            await lane.receive(Exited)
+    jail.catch_up()
+    assert not jail.alive
+    assert worker.recv(1) == b""

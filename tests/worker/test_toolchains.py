@@ -1,0 +1,103 @@
+"""Toolchains in the home folder work as they are, and what lies beside them stays hidden."""
+
+import tempfile
+from pathlib import Path
+
+from tests.support import Place
+from tests.worker.shell import expect
+
+PROGRAM = "#!/bin/sh\ncat {} >/dev/null\n"
+# A program on PATH, and a file that it needs.
+TOOLCHAINS = {
+    ".pyenv/shims/from-pyenv": "$HOME/.pyenv/versions/3/lib",
+    ".cargo/bin/from-rustup": "$HOME/.rustup/toolchains/stable/lib",
+    ".nvm/versions/node/v22/bin/from-nvm": "HOME/.nvm/versions/node/v22/lib/node_modules/npm",
+    "miniconda3/envs/work/bin/from-conda": "HOME/miniconda3/envs/work/ssl/cacert",
+    ".local/share/uv/tools/ruff/bin/from-uv": "HOME/.local/share/uv/python/cpython/lib",
+    "store/profile/bin/from-nix": "HOME/store/profile/lib/library",
+}
+SECRETS = [
+    *(".cargo/credentials.toml", ".npmrc", ".nvm/versions/node/v22/.npmrc", "miniconda3/envs/work/.condarc"),
+    *(".local/share/uv/credentials/credentials.toml", ".local/share/keyrings/login", ".config/gh/hosts.yml"),
+]
+
+
+def put(path, text=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+
+
+def test_toolchains_work_and_their_credentials_stay_hidden(anywhere):
+    home = anywhere.home
+    for program, needs in TOOLCHAINS.items():
+        put(home / needs.partition("HOME/")[2])
+        put(home / program, PROGRAM.format(needs.replace("HOME/", f"{home}/") if needs[0] != "$" else needs))
+    for secret in (*SECRETS, "miniconda3/envs/work/conda-meta/history", ".local/bin/other"):
+        put(home / secret, "//registry.example/:_authToken=canary\nregistry=https://mirror.example/\n")
+    (home / ".local/bin/from-uv").symlink_to(home / ".local/share/uv/tools/ruff/bin/from-uv")
+    (home / ".nix-profile").symlink_to("store/profile")
+    folders = (".pyenv/shims", ".cargo/bin", ".nvm/versions/node/v22/bin", "miniconda3/envs/work/bin", ".local/bin")
+    anywhere.env["PATH"] = ":".join([*(f"{home}/{each}" for each in (*folders, ".nix-profile/bin", "")), "/usr/bin"])
+    expect(
+        anywhere,
+        works=[*(program.rpartition("/")[2] for program in TOOLCHAINS), "grep mirror.example ~/.npmrc"],
+        fails=[*(f"cat {home}/{secret}" for secret in SECRETS), "grep -r canary ~/.npmrc", f"touch {home}/.pyenv/new"],
+    )
+
+
+def test_a_link_left_in_the_project_lets_nothing_in(place):
+    put(place.home / ".ssh/id_ed25519", "canary")
+    place.host(f"mkdir .venv; ln -s {place.home}/.ssh .venv/bin; mkdir tools; ln -s {place.home}/.ssh/id_ed25519 tools")
+    place.env["PATH"] += f":{place.project}/.venv/bin:{place.project}/tools"
+    expect(place, fails=["cat .venv/bin/id_ed25519", "cat tools/id_ed25519"])
+
+
+def test_the_private_home_lasts_and_is_one_projects_own(place):
+    assert place.exec("mkdir ~/.cache && echo kept >~/.cache/file").returncode == 0
+    assert place.exec("cat ~/.cache/file").stdout == "kept\n"
+    assert place.exec("cat ~/.cache/file", cwd=place.outside).returncode == 1
+    assert not (place.home / ".cache").exists()
+
+
+def test_a_link_left_in_the_private_home_leads_moh_nowhere(place):
+    (place.outside / "pip.conf").write_text("mine")
+    assert (
+        place.exec(
+            f"rm -r ~/.pip; ln -s {place.outside} ~/.pip; ln -sf {place.outside}/pip.conf ~/.gitconfig"
+        ).returncode
+        == 0
+    )
+    (place.home / ".gitconfig").write_text('[user]\nname = "New \\"Name\\""\n')
+    assert place.exec("git config user.name").stdout == 'New "Name"\n'
+    assert (place.outside / "pip.conf").read_text() == "mine"
+
+
+def test_git_has_the_identity_and_ignores_that_it_has_outside(place):
+    put(place.home / ".config/git/ignore", "*.local\n")
+    put(place.home / "work", "[user]\n\temail = work@example.invalid ; a comment\n[credential]\n\thelper = canary\n")
+    with (place.home / ".gitconfig").open("a") as config:
+        config.write(f'[includeIf "gitdir:{place.project}/"]\n\tpath = work\n[includeIf "gitdir:/no/"]\n\tpath = no\n')
+    script = "touch notes.local; git config user.email; git status --short"
+    assert place.exec(script).stdout == place.host(script) == "work@example.invalid\n"
+    assert "canary" not in place.exec("git config -l").stdout
+
+
+def test_variables_get_in_only_by_name(place):
+    place.env |= {"CI_JOB_TOKEN": "one", "NPM_TOKEN": "two", "PIP_INDEX_URL": "https://user:three@mirror.example/"}
+    seen = place.exec("env", "--env", "NPM_TOKEN").stdout
+    assert "NPM_TOKEN=two" in seen and "CI_JOB_TOKEN" not in seen and "three" not in seen
+
+
+def test_mohs_state_is_hidden_even_inside_the_project(anywhere):
+    anywhere.env["MOH_HOME"] = str(anywhere.project / ".moh")
+    expect(
+        anywhere, works=["touch ~/file"], fails=["grep -r session_start .moh", "echo {} >.moh/config.json", "mv .moh x"]
+    )
+
+
+def test_a_project_under_tmp_has_no_neighbours(machine):
+    with tempfile.TemporaryDirectory(dir="/tmp") as root:
+        place = Place(Path(root), machine._replace(user=None))
+        (place.outside / "note").write_text("")
+        expect(place, works=["touch file $(mktemp) ~/file"], fails=["cat ../outside/note", "touch ../beside"])
