@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from argparse import Namespace
 from importlib import import_module
@@ -19,8 +20,17 @@ def parse(argv: list[str]) -> Namespace:
     return args
 
 
+def _fill_closed_streams() -> None:
+    """Or the next descriptor to be opened, a worker's socket, would be taken for one of them."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
 def main() -> int:
     gc.disable()  # Imports make no garbage worth finding. The engine turns collection on again.
+    _fill_closed_streams()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Cancels as SIGINT does, until an engine listens.
     args = parse(sys.argv[1:])
     try:
         if sys.platform != "linux" and args.command != "manual":
