@@ -76,6 +76,7 @@ class Lane:
         self.jail, self.step, self._channel, self._capture = jail, step, channel, capture
         self.number: int | None = None
         self.open = True
+        self.settled = trio.Event()  # It has its number, or its jail has ended.
         self.reusable = capture is not None and not jail.single_use  # If not, it ends with its step.
 
     async def send(self, request: Request) -> None:
@@ -195,7 +196,9 @@ class Jail:
         step = lane.step if lane else None
         match report:
             case LaneOpened() if self._opening:
-                self._opening.popleft().number = report.lane
+                lane = self._opening.popleft()
+                lane.number = report.lane
+                lane.settled.set()
             case Barred():
                 self.watcher.barred(step, report.what[:1000], report.remedy[:1000])
             case Listening():
@@ -251,6 +254,8 @@ class Jail:
 
     def _end(self) -> None:
         self._ended.set()
+        for lane in self._opening:
+            lane.settled.set()
         self._control.close()
 
     def hang_up(self) -> None:

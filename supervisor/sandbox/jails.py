@@ -18,6 +18,8 @@ from moh.supervisor.sandbox.step import Step
 from moh.supervisor.settings.values import Settings
 from moh.worker.protocol import Guarantee, Plan, Request
 
+_OPEN_SECONDS = 5
+
 
 def new_scratch() -> str:
     path = f"{os.path.realpath(os.environ.get('TMPDIR') or '/tmp')}/moh-{os.urandom(4).hex()}"
@@ -103,7 +105,14 @@ class Jails:
                 lane.step = step
                 return lane
             await lane.close()
-        return await (await self._standing_jail()).lane(step, streams)
+        lane = await (await self._standing_jail()).lane(step, streams)
+        # A worker that cost the last step may not have been seen to end yet. It must not cost this one too.
+        with trio.move_on_after(_OPEN_SECONDS, shield=True):
+            await lane.settled.wait()
+        if streams or lane.jail.alive:
+            return lane
+        await lane.close()
+        return await (await self._standing_jail()).lane(step)
 
     async def give_back(self, lane: Lane) -> None:
         lane.step.finish()
