@@ -126,6 +126,7 @@ def apart(plan: Plan, scratch: str, readable: Sequence[str], *, online: bool) ->
     return replace(
         plan,
         fence=replace(plan.fence, private_tmp=scratch),
+        rules=tuple(rule for rule in plan.rules if rule.tool != "bash"),  # Denying `python3` must not stop it.
         cwd="/",
         env=kept | {"PATH": ":".join(outside)},
         readable=(*plan.readable, *readable),
