@@ -52,3 +52,10 @@ class Step:
     def finish(self) -> None:
         for scope in self._questions:
             scope.cancel()
+
+
+class Unremarked(Step):
+    """One whose blocked calls are expected, and are neither logged nor told to the model."""
+
+    def note(self, text: str) -> bool:
+        return False
