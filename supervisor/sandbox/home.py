@@ -44,7 +44,7 @@ def _seeds(fence: Fence) -> dict[str, str]:
     ignores = settings.get("core.excludesfile") or os.path.join(os.path.dirname(git.user_configs()[0]), "ignore")
     pip = dict.fromkeys(_mirrors(f"{home}/.pip/pip.conf", f"{home}/.config/pip/pip.conf").splitlines(keepends=True))
     return {
-        ".gitconfig": "".join(lines) + "[core] excludesFile = ~/.gitignore\n",
+        ".gitconfig": "".join(lines) + "[core]\nexcludesFile = ~/.gitignore\n",  # As ripgrep reads it too.
         ".gitignore": git.read_text(os.path.expanduser(ignores)),
         ".npmrc": _mirrors(f"{home}/.npmrc"),
         ".pip/pip.conf": "[global]\n" + "".join({line.partition("=")[0].strip(): line for line in pip}.values()),
