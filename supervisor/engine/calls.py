@@ -51,6 +51,8 @@ class Calls:
                 return Outcome(
                     f"The sandbox's worker was lost ({lost}), so the outcome is unknown. A new one takes over.", "error"
                 )
+            except UnicodeEncodeError:
+                return Outcome("Failed: a path is outside moh's locale. The person can set LC_ALL=C.UTF-8.", "error")
             except LogFailure:
                 raise
             except (StepFailed, BadFrame, Failure) as failure:
