@@ -80,7 +80,7 @@ _ENDPOINT = _object(
 )
 _EXTENSION = _object(
     name=_key(_NAME, "Shown with its questions and refusals.", required=True),
-    command=_key(_WORDS, "The program and its arguments. It starts in this file's folder.", required=True),
+    command=_key(_WORDS, "The program and its arguments. Paths start from this file's folder.", required=True),
 )
 _LIMITS = _object(
     memoryMb=_key(_AMOUNT, "Memory, in megabytes."),
