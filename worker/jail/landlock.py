@@ -48,7 +48,7 @@ def _ruleset(abi: int, handled: int, grants: list[tuple[str, int]], network: int
     return ruleset
 
 
-def _around(path: str, hidden: list[str]) -> Iterator[str]:
+def around(path: str, hidden: list[str]) -> Iterator[str]:
     """Landlock only grants, so a folder with something hidden in it is granted entry by entry."""
     inside = [name for name in hidden if within(name, path)]
     if not inside:
@@ -57,7 +57,7 @@ def _around(path: str, hidden: list[str]) -> Iterator[str]:
         with suppress(PermissionError, FileNotFoundError):
             for entry in os.scandir(path):
                 if not entry.is_symlink():
-                    yield from _around(entry.path, inside)
+                    yield from around(entry.path, inside)
 
 
 def for_warden(plan: Plan, walls: Walls, support: Support) -> int | None:
@@ -70,7 +70,7 @@ def for_warden(plan: Plan, walls: Walls, support: Support) -> int | None:
 
 def for_runners(plan: Plan, walls: Walls, support: Support) -> int | None:
     hidden = walls.having(Access.NONE)
-    grants = [(part, _READ) for path in walls.having(Access.READ) for part in _around(path, hidden)]
+    grants = [(part, _READ) for path in walls.having(Access.READ) for part in around(path, hidden)]
     grants += [(path, _READ) for path in walls.having(Access.WRITE)]
     grants += [(path, _READ_FILE | _WRITE_FILE) for path in DEVICES]
     if support.namespaces:

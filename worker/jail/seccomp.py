@@ -122,6 +122,15 @@ def pauses(*, namespaces: bool, scoped: bool, reads: bool, execs: bool, unix: bo
         yield _NOTIFY, "fcntl", [_is(1, _F_SETOWN)]
 
 
+def only_reading(rules: list[Rule]) -> list[Rule]:
+    """The same with no pause: reading and executing are left to Landlock, and all else that would pause is refused."""
+    return [
+        (_ERRNO | errno.EPERM if action == _NOTIFY else action, name, conditions)
+        for action, name, conditions in rules
+        if action != _NOTIFY or not (name.startswith("execve") or (name in _OPEN_FLAGS and not conditions[0][3]))
+    ]
+
+
 def program(rules: list[Rule]) -> bytes:
     numbered = [(action, kernel.syscall_number(name), conditions) for action, name, conditions in rules]
     if unknown := [name for (_, name, _), (_, number, _) in zip(rules, numbered, strict=True) if number == -1]:
