@@ -14,8 +14,8 @@ from moh.supervisor.conversations.events import Done, Event, ToolResult
 from moh.supervisor.engine.client import Answer, No, Once, Question
 from moh.supervisor.engine.engine import PERSONS_SECONDS, open_engine
 from moh.supervisor.engine.signals import run_until_signal
-from moh.supervisor.errors import UsageError
-from moh.supervisor.sandbox.passthrough import Passthrough, keyboard
+from moh.supervisor.errors import Failure, UsageError
+from moh.supervisor.sandbox.passthrough import Passthrough, console
 from moh.supervisor.sandbox.step import Step
 from moh.supervisor.settings.load import load
 from moh.supervisor.terminal import one_line, tell
@@ -32,6 +32,8 @@ class Streamed(Bash, frozen=True):
         lane = await shop.jails.take_lane(step, grants, passthrough.streams)
         async with passthrough.running(lane):
             outcome = await self.run(shop, lane)
+        if error := passthrough.failure:
+            raise Failure(f"its output could not be written: {error.strerror}")
         if outcome.exit_code:
             explain_missing(lane, passthrough.last_errors)
         return outcome
@@ -45,7 +47,9 @@ class Terminal:
     async def answer(self, question: Question) -> Answer:
         if not self.attended:
             return No("no one to ask without a terminal")
-        async with keyboard:
+        async with console.turn:
+            console.tidy(new_line=True)
+            # The line before names the action too, but cuts a long one short.
             for text in (str(question.action), question.resolved, question.detail, question.verdict.reason):
                 if text:
                     tell(f"  {one_line(text)}")
@@ -57,9 +61,9 @@ class Terminal:
 
     def show_event(self, event: Event, line: bytes) -> None:
         description = self._describer.describe(event)
-        if isinstance(event, ToolResult) and event.exit_code is not None:
-            return  # The command has spoken for itself.
-        if description:
+        spoke_for_itself = isinstance(event, ToolResult) and event.exit_code is not None
+        if description and not spoke_for_itself:
+            console.tidy(new_line=True)
             tell(f"moh: {description}")
 
     def show_text(self, text: str) -> None:
@@ -84,4 +88,7 @@ def main(args: Namespace) -> int:
             return {"timeout": TIMED_OUT, "refused": REFUSED}.get(result.status if result else "", FAILED)
         return result.exit_code
 
-    return run_until_signal(execute)
+    try:
+        return run_until_signal(execute)
+    finally:
+        console.tidy(new_line=False)

@@ -1,15 +1,18 @@
 """`moh run`: one turn with no interface. stdout is the events as JSON lines; stderr is for people."""
 
+import os
 import sys
 from argparse import Namespace
 
 from moh.supervisor.conversations.describe import Describer
 from moh.supervisor.conversations.events import AssistantMessage, Done, Event
+from moh.supervisor.conversations.log import LogFailure
 from moh.supervisor.engine.client import Answer, No, Question
 from moh.supervisor.engine.engine import open_engine
 from moh.supervisor.engine.signals import run_until_signal
 from moh.supervisor.errors import UsageError
 from moh.supervisor.providers.routes import open_model
+from moh.supervisor.sandbox.passthrough import write_all
 from moh.supervisor.settings.load import load
 from moh.supervisor.terminal import tell
 
@@ -24,8 +27,10 @@ class Headless:
         return No("no one to ask in a headless run")
 
     def show_event(self, event: Event, line: bytes) -> None:
-        sys.stdout.buffer.write(line)
-        sys.stdout.buffer.flush()
+        try:
+            write_all(1, line)
+        except OSError as error:  # As with the log, no action may follow that is not on record.
+            raise LogFailure(f"cannot write events to stdout: {error.strerror}. Go on with --resume.") from None
         self.describe(event)
 
     def describe(self, event: Event) -> None:
@@ -44,15 +49,13 @@ class Headless:
 def _prompt(args: Namespace) -> str:
     if args.prompt is None and args.resume:  # In `moh run --resume PROMPT` the flag has taken it.
         args.prompt, args.resume = args.resume, ""
-    prompt: str = args.prompt or ""
-    if prompt == "-":
-        data = sys.stdin.buffer.read(MAX_PROMPT + 1)
-        if len(data) > MAX_PROMPT:
-            raise UsageError(f"the prompt is over {MAX_PROMPT >> 20} MB. Put the text in a file, and name the file.")
-        try:
-            prompt = data.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise UsageError(f"the prompt is not UTF-8 (byte {error.start}). Convert it with iconv.") from None
+    data = sys.stdin.buffer.read(MAX_PROMPT + 1) if args.prompt == "-" else os.fsencode(args.prompt or "")
+    if len(data) > MAX_PROMPT:
+        raise UsageError(f"the prompt is over {MAX_PROMPT >> 20} MB. Put the text in a file, and name the file.")
+    try:
+        prompt = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"the prompt is not UTF-8 (byte {error.start}). Convert it with iconv.") from None
     if not prompt.strip():
         raise UsageError('say what to do: moh run "fix the failing test", or `moh run -` to read it from stdin.')
     return prompt

@@ -6,31 +6,33 @@ import trio
 
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Lane, StepFailed
-from moh.worker.protocol import Exited
+from moh.worker.protocol import Exited, RunShell
 
 MAX_RUNNING = 32
 
 
 class Job:
-    def __init__(self, number: int, command: str, lane: Lane, deadline: float, exited: Exited | None) -> None:
-        self.number, self.command, self.lane, self.exited = number, command, lane, exited
+    def __init__(self, number: int, command: str, lane: Lane, deadline: float) -> None:
+        self.number, self.command, self.lane = number, command, lane
         self.state = "running"
         self.ended = trio.Event()
         self._scope = lane.step.timer = trio.CancelScope(deadline=deadline)
         lane.step.is_job = True
 
-    async def run(self) -> None:
+    async def run(self, exited: Exited | None) -> None:
+        state = "ended by the sandbox"
         try:
             with self._scope, suppress(WorkerLost, StepFailed):
-                self.exited = self.exited or await self.lane.receive(Exited)
-                if self.exited.lingering:
+                if exited is None:
+                    await self.lane.send(RunShell(self.command))
+                    exited = await self.lane.receive(Exited)
+                if exited.lingering:
                     await self.lane.ended()
+                state = f"exited with code {exited.code}"
         finally:
             await self.lane.close()
-            if self._scope.cancelled_caught and self.state == "running":
-                self.state = "ended at its timeout"
-            elif self.state == "running":
-                self.state = f"exited with code {self.exited.code}" if self.exited else "ended by the sandbox"
+            if self.state == "running":
+                self.state = "ended at its timeout" if self._scope.cancelled_caught else state
             self.lane.step.serving.set()
             self.ended.set()
 
@@ -46,11 +48,12 @@ class Jobs:
         self._nursery = nursery
         self.all: list[Job] = []
 
-    def require_room(self) -> None:
-        if sum(not job.ended.is_set() for job in self.all) >= MAX_RUNNING:
-            raise StepFailed(f"{MAX_RUNNING} jobs are running, which is the most there can be. Stop one first")
+    @property
+    def full(self) -> bool:
+        return sum(not job.ended.is_set() for job in self.all) >= MAX_RUNNING
 
     def adopt(self, command: str, lane: Lane, deadline: float, exited: Exited | None = None) -> Job:
-        self.all.append(job := Job(len(self.all) + 1, command, lane, deadline, exited))
-        self._nursery.start_soon(job.run)
+        """Runs the command; or, if its shell has `exited`, keeps what that left running."""
+        self.all.append(job := Job(len(self.all) + 1, command, lane, deadline))
+        self._nursery.start_soon(job.run, exited)
         return job

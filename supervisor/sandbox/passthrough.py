@@ -4,8 +4,8 @@ import os
 import re
 import select
 import threading
-from codecs import getincrementaldecoder
-from collections.abc import AsyncIterator
+from codecs import iterdecode
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -17,13 +17,39 @@ from moh.supervisor.sandbox.jail import Lane
 from moh.supervisor.terminal import visible
 
 _CHUNK = 1 << 20
-# Colours, but not the one that hides text, and the return that progress bars use.
-_HARMLESS = re.compile(r"(\x1b\[(?!(?:\d*;)*0*8[;m])[\d;]*m|\x1b\[K|\r)")
+# Colours and styles, but not the one that hides text; and what progress bars use to redraw their line.
+_STYLE = r"(?>[34]8;5;\d+|[34]8;2;\d+;\d+;\d+|(?!0*8[;m])\d*)"
+_HARMLESS = re.compile(rf"(\x1b\[(?:{_STYLE};)*{_STYLE}m|\x1b\[[02]?K|\r)")
+_UNFINISHED = re.compile(r"\x1b(?:\[[\d;]{0,64})?\Z")
 
-keyboard = trio.Lock()  # Held while a question reads the terminal.
+
+class Console:
+    """The person's terminal. While a question holds `turn`, the command neither reads it nor writes to it."""
+
+    def __init__(self) -> None:
+        self.turn = trio.Lock()
+        self._styled = self._mid_line = False
+
+    async def show(self, sink: int, text: str) -> None:
+        parts = _HARMLESS.split(text)
+        parts[::2] = map(visible, parts[::2])
+        async with self.turn:
+            self._styled |= any(part.endswith("m") for part in parts[1::2])
+            self._mid_line = not text.endswith("\n") if text else self._mid_line
+            await trio.to_thread.run_sync(write_all, sink, "".join(parts).encode(), abandon_on_cancel=True)
+
+    def tidy(self, *, new_line: bool) -> None:
+        """A colour that the command left on could hide what moh, or the person's shell, says next."""
+        reset = b"\x1b[0m" * self._styled + b"\n" * (new_line and self._mid_line)
+        self._styled = self._mid_line = False
+        with suppress(OSError):
+            write_all(2 if os.isatty(2) else 1, reset)
 
 
-def _write_all(fd: int, data: bytes) -> None:
+console = Console()
+
+
+def write_all(fd: int, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
         select.select([], [fd], [])  # Whoever made the descriptor may have left it non-blocking.
@@ -34,7 +60,7 @@ def _write_all(fd: int, data: bytes) -> None:
 def _feed(sink: int) -> None:
     with suppress(OSError):
         while select.select([0], [], []) and (data := os.read(0, _CHUNK)):
-            _write_all(sink, data)
+            write_all(sink, data)
     os.close(sink)
 
 
@@ -43,7 +69,7 @@ async def _feed_from_terminal(sink: int) -> None:
         with suppress(OSError, trio.BrokenResourceError):
             while os.tcgetpgrp(0) == os.getpgrp():  # Reading in the background would stop moh.
                 await trio.lowlevel.wait_readable(0)
-                async with keyboard:
+                async with console.turn:
                     data = os.read(0, _CHUNK) if select.select([0], [], [], 0)[0] else None
                 if data == b"":
                     return
@@ -63,6 +89,7 @@ class Passthrough:
         self._errors = reader
         self.streams = (their_in, their_out, their_errors)
         self.last_errors = ""
+        self.failure: OSError | None = None  # Why output could not be passed on, unless its reader had had enough.
 
     @asynccontextmanager
     async def running(self, lane: Lane) -> AsyncIterator[None]:
@@ -81,16 +108,37 @@ class Passthrough:
                 typing.cancel_scope.cancel()
 
     def _pass(self, reader: int, sink: int, lane: Lane) -> None:
-        decoder = getincrementaldecoder("utf-8")("replace") if os.isatty(sink) else None
+        """Closing the pipe early gives the command the SIGPIPE that it would get outside."""
+        with suppress(trio.Cancelled, trio.RunFinishedError), open(reader, "rb", buffering=0) as pipe:
+            chunks = self._watched(iter(partial(pipe.read, _CHUNK), b""), lane, are_errors=reader == self._errors)
+            try:
+                if os.isatty(sink):
+                    for text in _whole_sequences(chunks):
+                        trio.from_thread.run(console.show, sink, text)
+                else:
+                    for data in chunks:
+                        write_all(sink, data)
+            except OSError as error:
+                if not isinstance(error, BrokenPipeError):
+                    self.failure = error
+
+    def _watched(self, chunks: Iterator[bytes], lane: Lane, *, are_errors: bool) -> Iterator[bytes]:
         uncounted = 0
-        with suppress(OSError, trio.Cancelled, trio.RunFinishedError), open(reader, "rb", buffering=0) as pipe:
-            while data := pipe.read(_CHUNK):
-                if reader == self._errors:
-                    self.last_errors = (self.last_errors + data[-2000:].decode(errors="replace"))[-4000:]
-                if (uncounted := uncounted + len(data)) >= _CHUNK:
-                    trio.from_thread.run_sync(lane.count_output, uncounted)
-                    uncounted = 0
-                if decoder:
-                    parts = _HARMLESS.split(decoder.decode(data))
-                    data = "".join(part if index % 2 else visible(part) for index, part in enumerate(parts)).encode()
-                _write_all(sink, data)
+        for data in chunks:
+            if are_errors:
+                self.last_errors = (self.last_errors + data[-2000:].decode(errors="replace"))[-4000:]
+            if (uncounted := uncounted + len(data)) >= _CHUNK:
+                trio.from_thread.run_sync(lane.count_output, uncounted)
+                uncounted = 0
+            yield data
+
+
+def _whole_sequences(chunks: Iterator[bytes]) -> Iterator[str]:
+    """As text, with no character or colour cut in two."""
+    held = ""
+    for piece in iterdecode(chunks, "utf-8", "replace"):
+        text = held + piece
+        cut = found.start() if (found := _UNFINISHED.search(text)) else len(text)
+        held = text[cut:]
+        yield text[:cut]
+    yield held

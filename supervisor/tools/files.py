@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from moh.policy.actions import FileAccess
 from moh.supervisor.engine.client import Question
-from moh.supervisor.engine.facts import fact
+from moh.supervisor.engine.facts import fact, judge
 from moh.supervisor.sandbox.jail import StepFailed
-from moh.supervisor.sandbox.step import Step
+from moh.supervisor.sandbox.step import Step, Unremarked
 from moh.supervisor.tools.tool import Outcome, Tool, Workshop
 from moh.worker.protocol import ChangeFile, Preview, ReadFile, Replace, Search, Stale, Text
 
@@ -29,6 +29,8 @@ async def _reading(shop: Workshop, step: Step, path: str, request: ReadFile | Se
     clearance = await shop.gate.clear(step.call_id, action, illustrate=resolved)
     if clearance.facts[action.path].resolved != before:
         raise StepFailed("a link on the path changed meanwhile. Try again")
+    if isinstance(request, Search):  # It counts the files that it may not read, and does not name them.
+        step = Unremarked(step.call_id)
     with trio.fail_after(SECONDS):
         return Outcome((await shop.jails.ask(step, clearance.grants, replace(request, path=before), Text)).text)
 
@@ -96,9 +98,11 @@ class _Change:
     async def _illustrate(self, question: Question) -> Question:
         change, path = self._change, fact(self._shop.gate.policy, self._action.path).resolved
         question = replace(question, resolved=path, editable=change if isinstance(change, str) else change.new)
-        grants = [FileAccess("read", grant.path) for grant in question.verdict.grants]
+        grants = [FileAccess("read", grant.path) for grant in judge(self._shop.gate.policy, self._action).grants]
+        request = ChangeFile(path, change, preview=True)
         try:
-            preview = await self._shop.jails.ask(self._step, grants, ChangeFile(path, change, preview=True), Preview)
+            with trio.fail_after(SECONDS):
+                preview = await self._shop.jails.ask(self._step, grants, request, Preview)
         except StepFailed as failure:
             if not grants or isinstance(change, str):
                 raise  # There is nothing to ask about.
@@ -109,10 +113,12 @@ class _Change:
         return replace(question, diff=preview.diff)
 
     async def make(self) -> Outcome:
+        if self._action.path.endswith("/"):
+            raise StepFailed("the path names a folder, not a regular file")
         change = self._change
         details = {"content": change} if isinstance(change, str) else {"oldText": change.old, "newText": change.new}
         while True:
-            self._shown = None
+            self._shown = self._failure = None
             gate = self._shop.gate
             clearance = await gate.clear(self._step.call_id, self._action, details=details, illustrate=self._illustrate)
             if self._failure:

@@ -15,13 +15,14 @@ from moh.policy.fence import Zone, within
 from moh.supervisor.engine.client import Question
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Lane, StepFailed
-from moh.supervisor.sandbox.jobs import Job
+from moh.supervisor.sandbox.jobs import MAX_RUNNING, Job
 from moh.supervisor.sandbox.step import Step
 from moh.supervisor.tools.tool import Outcome, Tool, Workshop
 from moh.worker.protocol import Exited, RunShell
 
 DEFAULT_SECONDS = 120
 _FIRST_LOOK_SECONDS = 1
+_PATHS = "Paths outside the project, or protected, that it must write. The person is asked."
 _MISSING_PATH = re.compile(r"(?<![\w.])/[^\s:'\"`‘’,;()]+")
 
 
@@ -33,17 +34,9 @@ class Bash(Tool, frozen=True):
     name = "bash"
 
     command: str
-    timeout: Annotated[float, Meta(gt=0, description="Seconds. 120 by default; no limit in the background.")] | None = (
-        None
-    )
+    timeout: Annotated[float, Meta(gt=0, description="Seconds. 120 by default; none for a job.")] | None = None
     background: Annotated[bool, Meta(description="Return at once, and leave it running as a job.")] = False
-    paths: Annotated[
-        tuple[str, ...],
-        Meta(
-            max_length=16,
-            description="Paths outside the project, or protected, that it must write. The person is asked.",
-        ),
-    ] = ()
+    paths: Annotated[tuple[str, ...], Meta(max_length=16, description=_PATHS)] = ()
 
     def summary(self) -> str:
         return self.command
@@ -52,10 +45,15 @@ class Bash(Tool, frozen=True):
         return replace(self, command=text)
 
     async def perform(self, shop: Workshop, step: Step) -> Outcome:
-        grants = await self.cleared(shop, step)
-        if self.background:
-            shop.jobs.require_room()
-        return await self.run(shop, await shop.jails.take_lane(step, grants))
+        if self.background and shop.jobs.full:
+            raise StepFailed(f"{MAX_RUNNING} jobs are running, which is the most there can be. Stop one first")
+        lane = await shop.jails.take_lane(step, await self.cleared(shop, step))
+        if not self.background:
+            return await self.run(shop, lane)
+        job = shop.jobs.adopt(self.command, lane, trio.current_time() + (self.timeout or math.inf))
+        with trio.move_on_after(_FIRST_LOOK_SECONDS):
+            await step.serving.wait()
+        return _report(job)
 
     async def cleared(self, shop: Workshop, step: Step) -> list[FileAccess]:
         """What the jail must open for it."""
@@ -64,10 +62,10 @@ class Bash(Tool, frozen=True):
             return replace(question, editable=self.command)
 
         async def with_command(question: Question) -> Question:
-            detail = f"The command may read and change this path, and all under it:\n{self.command}"
-            return replace(
-                question, always=(), resolved=next((g.path for g in question.verdict.grants), None), detail=detail
-            )
+            resolved = next((grant.path for grant in question.verdict.grants), None)
+            who = "This background job" if self.background else "This command"
+            detail = f"{who} may read and change the path, and all under it:\n{self.command}"
+            return replace(question, always=(), resolved=resolved, detail=detail)
 
         action = Shell(self.command, shop.settings.cwd)
         grants = list((await shop.gate.clear(step.call_id, action, illustrate=as_editable)).grants)
@@ -77,48 +75,45 @@ class Bash(Tool, frozen=True):
         return grants
 
     async def run(self, shop: Workshop, lane: Lane) -> Outcome:
-        seconds = self.timeout or (math.inf if self.background else DEFAULT_SECONDS)
-        exited, step, kept = None, lane.step, False
-        try:
-            with trio.move_on_after(seconds) as step.timer:
-                await lane.send(RunShell(self.command))
-                if self.background:
-                    job, kept = shop.jobs.adopt(self.command, lane, step.timer.deadline), True
-                else:
-                    exited = await lane.receive(Exited)
-            if exited and not exited.lingering:
-                output, kept = lane.output(), True
-                await shop.jails.give_back(lane)
-                return _finished(lane, exited, output)
-            if exited and lane.reusable:
-                job, kept = shop.jobs.adopt(self.command, lane, step.timer.deadline, exited), True
-                step.note(f"What it left running is job {job.number}, and ends when the {seconds:g} s are up.")
-                return _finished(lane, exited, lane.output())
-        except WorkerLost:
-            lane.jail.catch_up()
-            if not step.limit:
-                raise
-        finally:
-            if not kept:
-                await lane.close()
-        if kept:
-            with trio.move_on_after(_FIRST_LOOK_SECONDS):
-                await step.serving.wait()
-            return _report(job)
-        if exited:
-            return _finished(lane, exited, lane.output())
-        if step.limit:
-            return Outcome(lane.output(), "error", 128 + signal.SIGKILL)
-        step.note(f"The command was ended at its timeout of {seconds:g} s.")
-        return Outcome(lane.output(), "timeout")
+        """Runs it in the foreground. The lane is then given back, closed, or a job's."""
+        step, seconds = lane.step, self.timeout or DEFAULT_SECONDS
+        deadline = trio.current_time() + seconds
+        if (exited := await _wait_for(self.command, lane, deadline)) is None:
+            if step.limit:
+                return Outcome(lane.output(), "error", 128 + signal.SIGKILL)
+            step.note(f"The command was ended at its timeout of {seconds:g} s.")
+            return Outcome(lane.output(), "timeout")
+        outcome = Outcome(lane.output(), "error" if exited.code else "ok", exited.code)
+        if exited.code == 128 + signal.SIGXFSZ:
+            lane.exceed("scratchMb", lane.jail.plan.limits.scratch_mb)
+        if exited.code:
+            explain_missing(lane, outcome.output)
+        if not exited.lingering:
+            await shop.jails.give_back(lane)
+        elif lane.reusable and not shop.jobs.full:
+            job = shop.jobs.adopt(self.command, lane, deadline, exited)
+            step.note(f"What it left running is job {job.number}, and ends when the {seconds:g} s are up.")
+        else:
+            await lane.close()
+            step.note("What it left running was ended.")
+        return outcome
 
 
-def _finished(lane: Lane, exited: Exited, output: str) -> Outcome:
-    if exited.code == 128 + signal.SIGXFSZ:
-        lane.exceed("scratchMb", lane.jail.plan.limits.scratch_mb)
-    if exited.code:
-        explain_missing(lane, output)
-    return Outcome(output, "error" if exited.code else "ok", exited.code)
+async def _wait_for(command: str, lane: Lane, deadline: float) -> Exited | None:
+    """None if the deadline or a limit ended it. Unless it exited, the lane is closed."""
+    exited = None
+    try:
+        with trio.move_on_at(deadline) as lane.step.timer:
+            await lane.send(RunShell(command))
+            exited = await lane.receive(Exited)
+    except WorkerLost:
+        lane.jail.catch_up()
+        if not lane.step.limit:
+            raise
+    finally:
+        if exited is None:
+            await lane.close()
+    return exited
 
 
 def explain_missing(lane: Lane, output: str) -> None:
