@@ -4,10 +4,11 @@ Each stays up in a jail of its own, read-only and offline. It cannot grant anyth
 silence or nonsense is a refusal.
 """
 
+import math
 import os
-import select
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -18,20 +19,20 @@ from moh.policy.verdicts import Decision, Verdict
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox.capture import Clip
 from moh.supervisor.sandbox.channel import WorkerLost
-from moh.supervisor.sandbox.jail import Lane
 from moh.supervisor.sandbox.jails import Jails
-from moh.supervisor.sandbox.step import Step
+from moh.supervisor.sandbox.jobs import Job, Jobs
+from moh.supervisor.sandbox.step import Unremarked
 from moh.supervisor.settings.values import Extension
-from moh.worker.protocol import RunShell
 
 SECONDS = 10
 MAX_ANSWER = 1 << 16
+_MAX_QUOTED = 300
 LIBRARY = os.path.join(os.path.dirname(os.path.dirname(os.path.realpath(__file__))), "extension_kit")
 
 
 class _Answer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     decision: Literal["pass", "ask", "refuse"]
-    reason: str = ""
+    reason: str = "it gave no reason"
 
 
 def _as_json(action: Action, facts: Mapping[str, PathFact]) -> dict[str, object]:
@@ -50,33 +51,67 @@ def _as_json(action: Action, facts: Mapping[str, PathFact]) -> dict[str, object]
             return {"tool": "net", "host": "localhost", "port": action.port, "address": None}
 
 
+class _Fault(Exception):
+    """How an extension failed."""
+
+
 class _Running:
-    def __init__(self, lane: Lane, stdin: int, stdout: int, stderr: int) -> None:
-        self._lane = lane
+    def __init__(self, job: Job, stdin: int, stdout: int, stderr: int) -> None:
+        self._job = job
         self._stdin, self._stdout, self._stderr = map(trio.lowlevel.FdStream, (stdin, stdout, stderr))
-        self.errors = Clip()
+        self._errors, self._silent = Clip(), trio.Event()
 
     async def exchange(self, line: bytes) -> _Answer:
-        if select.select([self._stdout], [], [], 0)[0]:  # It would be taken for the answer to this action.
-            raise ValueError("it ended, or wrote more than one answer")
-        await self._stdin.send_all(line)
-        answer = b""
-        while not answer.endswith(b"\n"):
+        try:
+            with trio.fail_after(SECONDS):
+                with suppress(BlockingIOError):  # It would be taken for the answer to this action.
+                    raise _Fault("it wrote out of turn" if os.read(self._stdout.fileno(), 1) else "it ended")
+                await self._stdin.send_all(line)
+                return msgspec.json.decode(await self._line(), type=_Answer)
+        except trio.TooSlowError:
+            raise _Fault(f"it gave no answer in {SECONDS} s") from None
+        except trio.BrokenResourceError:
+            raise _Fault("it ended") from None
+        except (ValueError, msgspec.MsgspecError, RecursionError) as error:
+            raise _Fault(f"its answer makes no sense: {str(error)[:_MAX_QUOTED]}") from None
+
+    async def _line(self) -> bytes:
+        line = b""
+        while not line.endswith(b"\n"):
             if not (more := await self._stdout.receive_some()):
-                raise ValueError("it ended")
-            if len(answer := answer + more) > MAX_ANSWER:
-                raise ValueError("its answer is too long")
-        return msgspec.json.decode(answer, type=_Answer)
+                raise _Fault("it ended")
+            if len(line := line + more) > MAX_ANSWER:
+                raise _Fault(f"its answer is over {MAX_ANSWER >> 10} KB")
+        return line
 
     async def read_errors(self) -> None:
         async with self._stderr:
             async for data in self._stderr:
-                self.errors.add(data)
+                self._errors.add(data)
+        self._silent.set()
 
     async def close(self) -> None:
-        await self._lane.close()
         self._stdin.close()
         self._stdout.close()
+        await self._job.stop()
+
+    async def last_words(self) -> str:
+        """Once it is closed: the last line on its stderr."""
+        with trio.move_on_after(1):
+            await self._silent.wait()
+        return self._errors.text().strip().rpartition("\n")[2][:_MAX_QUOTED]
+
+
+def _argv(extension: Extension) -> tuple[list[str], list[str]]:
+    """Its command with each file that it names made absolute; and those files."""
+    argv, files = [], []
+    for index, word in enumerate(extension.command):
+        path = os.path.join(extension.folder, os.path.expanduser(word))
+        names_file = os.path.isfile(path) and (index or "/" in word)
+        files += [os.path.realpath(path)] * bool(names_file)
+        # A virtual environment's python knows its place only by the link that started it.
+        argv.append(word if not names_file else files[-1] if index else path)
+    return argv, files
 
 
 class Extensions:
@@ -111,36 +146,26 @@ class Extensions:
         running = self._running.pop(extension, None)
         try:
             running = running or await self._start(extension)
-            with trio.fail_after(SECONDS):
-                answer = await running.exchange(line)
+            answer = await running.exchange(line)
             self._running[extension] = running
             return answer
-        except trio.TooSlowError:
-            why = f"it gave no answer in {SECONDS} s"
-        except (ValueError, msgspec.ValidationError, trio.BrokenResourceError, WorkerLost, Failure) as error:
-            why = str(error) if isinstance(error, ValueError | msgspec.ValidationError | Failure) else "it ended"
+        except (_Fault, WorkerLost, Failure) as fault:
+            why = f"{fault}, which counts as a refusal"
         finally:
             if running and extension not in self._running:  # The next action gets a new one.
                 await running.close()
-        last_words = running.errors.text().strip().rpartition("\n")[2][:300] if running else ""
-        return _Answer("refuse", f"it failed, which counts as a refusal ({why}) {last_words}".strip())
+        last_words = await running.last_words() if running else ""
+        return _Answer("refuse", f"{why} ({last_words})" if last_words else why)
 
     async def _start(self, extension: Extension) -> _Running:
-        # It starts in `/`, so that no file of the project is imported by accident. The files it names are let in.
-        paths = [os.path.join(extension.folder, os.path.expanduser(word)) for word in extension.command]
-        named = {
-            word: os.path.realpath(path)
-            for index, (word, path) in enumerate(zip(extension.command, paths, strict=True))
-            if os.path.isfile(path) and (index or "/" in word)
-        }
-        jail = await self._jails.start_apart([self._jails.fence.project, LIBRARY, *named.values()], online=False)
+        # It starts in `/`, so that no file of the project is imported by accident.
+        argv, files = _argv(extension)
+        jail = await self._jails.start_apart([self._jails.fence.project, LIBRARY, *files], online=False)
         (their_in, our_in), (our_out, their_out), (our_errors, their_errors) = os.pipe(), os.pipe(), os.pipe()
-        lane = await jail.lane(Step(None), (their_in, their_out, their_errors))
-        running = _Running(lane, our_in, our_out, our_errors)
+        lane = await jail.lane(Unremarked(None), (their_in, their_out, their_errors))
+        job = Jobs(self._nursery).adopt(f"PYTHONPATH={shlex.quote(LIBRARY)} exec {shlex.join(argv)}", lane, math.inf)
+        running = _Running(job, our_in, our_out, our_errors)
         self._nursery.start_soon(running.read_errors)
-        argv = [paths[0] if extension.command[0] in named else extension.command[0]]
-        argv += [named.get(word, word) for word in extension.command[1:]]
-        await lane.send(RunShell(f"PYTHONPATH={shlex.quote(LIBRARY)} exec {shlex.join(argv)}"))
         return running
 
     async def close(self) -> None:
