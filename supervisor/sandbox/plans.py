@@ -119,6 +119,11 @@ def widened(plan: Plan, grants: Sequence[FileAccess]) -> Plan:
     )
 
 
+def _shows_unnamed(plan: Plan, path: str, named: Sequence[str]) -> bool:
+    """As a project under /usr/src or /opt would, by way of the system's folders."""
+    return path not in named and any(within(path, root) for root in plan.readable)
+
+
 def apart(plan: Plan, scratch: str, readable: Sequence[str], *, online: bool) -> Plan:
     """For a helper that gets only the system, the given paths and scratch space: no project, and no private home."""
     outside = [entry for entry in plan.env["PATH"].split(":") if not within(entry, plan.fence.project)]
@@ -130,6 +135,7 @@ def apart(plan: Plan, scratch: str, readable: Sequence[str], *, online: bool) ->
         cwd="/",
         env=kept | {"PATH": ":".join(outside)},
         readable=(*plan.readable, *readable),
+        hidden=(*plan.hidden, *(path for path in plan.writable if _shows_unnamed(plan, path, readable))),
         writable=(),
         sockets=(),
         online=online,
