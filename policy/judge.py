@@ -43,8 +43,9 @@ class Policy:
         verdict = self._decide(action, facts, own_server)
         if not verdict.remedies:
             return verdict
+        origin = Origin.CONVERSATION if verdict.decision is Decision.ASK else Origin.FLAG  # Only a question has an `a`.
         try:
-            added = [parse_rule(text, Effect.ALLOW, "conversation", Origin.CONVERSATION) for text in verdict.remedies]
+            added = [parse_rule(text, Effect.ALLOW, origin, origin) for text in verdict.remedies]
             for rule in added:
                 check_rule(rule, self.fence)
         except BadRule:

@@ -16,7 +16,7 @@ from moh.policy.actions import Browse, Connect, Fetch, Publish
 from moh.policy.addresses import LOCALHOST, Reach, contains, network, parse_host, reach
 from moh.policy.patterns import ACTING, ANY_HOST, LOOKING, PRIVATE, Hosts, Pages
 from moh.policy.precedence import by_level, by_rule, is_untrusted_allow, quote, strictness, winner
-from moh.policy.rules import Effect, Rule
+from moh.policy.rules import Effect, Origin, Rule
 from moh.policy.urls import DEFAULT_PORTS, Url, parse_url
 from moh.policy.verdicts import Decision, Level, Verdict
 
@@ -70,7 +70,8 @@ class NetworkJudge:
             matching = [rule for rule in matching if rule.effect is not Effect.ALLOW or _opens(rule, kind)]
         rule = winner(matching, _narrower_hosts)
         if rule and rule.effect is Effect.DENY:
-            return replace(by_rule(rule, subject), remedies=(remedy,))
+            # An allow-list is meant to be added to. A host that was denied by name is not.
+            return replace(by_rule(rule, subject), remedies=(remedy,) if _hosts(rule).host == ANY_HOST else ())
         if closed and not any(rule.effect is Effect.ALLOW for rule in matching):
             what = "link-local or cloud metadata" if kind is Reach.METADATA else "private"
             reason = f"{subject} is refused: {target.address} is a {what} address; the rule `{remedy}` opts in"
@@ -155,7 +156,9 @@ def _opens(allow: Rule, kind: Reach) -> bool:
         return hosts.is_range and network(hosts.host).num_addresses == 1
     if hosts.is_range:
         return reach(hosts.host) is not Reach.PUBLIC
-    return not hosts.host.startswith("*") or hosts.host.endswith(f".{LOCALHOST}")
+    # An "always" was said of a name that had no private address.
+    named = not hosts.host.startswith("*") and allow.origin is not Origin.CONVERSATION
+    return named or hosts.host.rpartition(".")[2] == LOCALHOST
 
 
 def _narrower_hosts(allow: Rule, other: Rule) -> bool:

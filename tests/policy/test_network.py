@@ -148,3 +148,14 @@ def test_publishing_a_port():
     assert (asked.decision, asked.remedies) == ("ask", ("net:localhost:3000",))
     assert decide(Publish(3000), ["net:localhost"]) == decide(Publish(3000), level=Level.YOLO) == "allow"
     assert decide(Publish(3000), deny=["net:localhost:3000"], level=Level.YOLO) == "deny"
+
+
+def test_an_always_for_a_name_does_not_follow_it_to_a_private_address():
+    always = rules("allow", "net:a.example:443", origin=Origin.CONVERSATION)
+    assert judge(Connect("a.example", 443, "10.0.0.1"), more=always).decision == "deny"
+    assert judge(Connect("a.example", 443, "10.0.0.1"), ["net:a.example:443"]).decision == "allow"
+
+
+def test_only_an_allow_list_suggests_adding_a_host():
+    assert judge("net:a.example:80", deny=["net"]).remedies == ("net:a.example:80",)
+    assert judge("net:a.example:80", deny=["net:a.example"]).remedies == ()
