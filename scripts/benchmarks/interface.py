@@ -1,0 +1,79 @@
+"""The interface on a pseudo-terminal: how soon it takes keys, and how soon it echoes them."""
+
+import os
+import select
+import sys
+import time
+from contextlib import closing
+from functools import partial
+from statistics import median, quantiles
+
+from scripts.benchmarks.harness import milliseconds, now, replay, run
+from scripts.benchmarks.report import Row, under
+from tests.supervisor.interface.terminal import Terminal, ctrl
+from tests.support import call, events
+
+LETTERS = [chr(ord("а") + n) for n in range(32)]  # Cyrillic, which nothing else on the screen is.
+
+
+def _wait_for(terminal, text):
+    """Reads bytes only, since pyte would take longer than what is measured."""
+    seen = b""
+    while text.encode() not in seen:
+        assert select.select([terminal.master], [], [], 60)[0], f"no {text!r} after {seen[-2000:]}"
+        seen = seen[-100:] + os.read(terminal.master, 1 << 16)
+
+
+def _drain(terminal, seconds):
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        if select.select([terminal.master], [], [], left)[0]:
+            os.read(terminal.master, 1 << 16)
+
+
+def _echo(terminal, letter):
+    terminal.send(letter)
+    _wait_for(terminal, letter)
+
+
+def _start(place, *flags):
+    began = now()
+    with closing(Terminal(place, place.argv(*flags))) as terminal:
+        _wait_for(terminal, "Normal")
+        _echo(terminal, LETTERS[0])
+        return now() - began
+
+
+def _keys(place, command):
+    place.record(call("bash", command=command))
+    with closing(Terminal(place, place.argv("--resume", "--allow", "bash"))) as terminal:
+        _wait_for(terminal, "Normal")
+        terminal.say("go")
+        _wait_for(terminal, "▸")
+        ms = []
+        for _ in range(2):
+            for letter in LETTERS:
+                ms.append(milliseconds(partial(_echo, terminal, letter)))
+                _drain(terminal, 0.023)
+            terminal.send(ctrl("u"))
+            _drain(terminal, 0.1)
+        assert terminal.events("tool_call", "tool_result")[-1]["type"] == "tool_call", "the command ended too soon"
+    return {"median": median(ms), "95th percentile": quantiles(ms, n=20)[-1]}
+
+
+def measure(bench):
+    place, count = bench.place(), bench.size(5000, 250)
+    step = {"text": "Some **Markdown** and `code`.\n\n```python\nx = 1\n```", **call("bash", command="seq 20")}
+    assert len(events(replay(place, [step] * (count // 5), "--allow=bash"))) >= count
+
+    starts = {"ready for typing": [], f"ready for typing, resuming {count:,} events": ["--resume"]}
+    contenders = {what: partial(_start, place, *flags) for what, flags in starts.items()}
+    ms = bench.in_turns({"bare": lambda: run(place, sys.executable, "-c", "import prompt_toolkit").ms} | contenders, 7)
+    for what in starts:
+        yield Row(what, ms[what], "importing prompt_toolkit", ms["bare"], under(400))
+
+    commands = {"flood": "seq 100000000000", "silence": "sleep 600"}
+    ms = bench.in_turns({name: partial(_keys, place, text) for name, text in commands.items()}, 3, warm_up=False)
+    for name, figure in ms["flood"].items():
+        what = f"a key's echo, {count:,} events, a flood of output: {name}"
+        yield Row(what, figure, "a silent command", ms["silence"][name], under(30))
