@@ -5,7 +5,7 @@ Each worker has one control socket, and one lane for each step that runs at a ti
     control   supervisor: Plan, then OpenLane, Permit, Expose
               worker:     Ready or Unfit, then LaneOpened, Dial, Listening, Barred, Exceeded
     lane      supervisor: a Request
-              worker:     one Reply
+              worker:     one Reply; before it a browser may send Navigating, and wait for Proceed
 
 Closing a lane ends every process started on it; closing the control socket ends the jail.
 """
@@ -21,6 +21,7 @@ from moh.policy.fence import Fence
 from moh.policy.rules import Rule
 
 MAX_FRAME = 32 << 20
+MAX_TRANSFER = 20 << 20  # Of an upload or a download, which fits a frame as Base64.
 MAX_DESCRIPTORS = 4
 _HEADER = 4
 
@@ -171,7 +172,48 @@ class Search(Message, frozen=True):
     pattern: str | None  # With none, the files are only listed.
 
 
-Request = RunShell | ReadFile | ChangeFile | Search
+class ReadBytes(Message, frozen=True):
+    path: str
+
+
+class WriteBytes(Message, frozen=True):
+    path: str
+    content: bytes
+
+
+class FetchPage(Message, frozen=True):
+    """One request. A redirect is not followed."""
+
+    url: str
+
+
+class StartBrowser(Message, frozen=True):
+    chromium: str
+
+
+class Aim(Message, frozen=True):
+    """Picks what the next Operate works on. With no ref, an act gets the focused element and a look the whole tab."""
+
+    ref: str | None
+    acts: bool = False
+
+
+class Describe(Message, frozen=True):
+    """Asks for the element's name. If it has another by the next Operate, that gets Stale."""
+
+
+class Operate(Message, frozen=True):
+    verb: str
+    text: str = ""  # The address, text, option, key, direction or file name.
+    content: bytes = b""  # Of an upload.
+
+
+class Proceed(Message, frozen=True):
+    allowed: bool
+
+
+BrowserRequest = StartBrowser | Aim | Describe | Operate | Proceed
+Request = RunShell | ReadFile | ChangeFile | Search | ReadBytes | WriteBytes | FetchPage | BrowserRequest
 
 
 class Exited(Message, frozen=True):
@@ -196,7 +238,46 @@ class Failed(Message, frozen=True):
     why: str
 
 
-Reply = Exited | Text | Preview | Stale | Failed
+class Bytes(Message, frozen=True):
+    content: bytes
+
+
+class Page(Message, frozen=True):
+    status: int
+    text: str
+
+
+class Redirect(Message, frozen=True):
+    url: str
+
+
+class Target(Message, frozen=True):
+    url: str  # Of the frame that was aimed at.
+    tab: str
+
+
+class Navigating(Message, frozen=True):
+    """A tab or a frame is about to load this address, and waits."""
+
+    url: str
+
+
+class Operated(Message, frozen=True):
+    text: str
+    tab: str  # Its address afterwards.
+    sources: tuple[str, ...] = ()  # The addresses that the text and the content came from.
+    content: bytes = b""  # A JPEG screenshot, or a download.
+    notes: tuple[str, ...] = ()  # What pages did by themselves.
+
+
+class Broken(Message, frozen=True):
+    """The browser is of no more use."""
+
+    why: str
+
+
+BrowserReply = Target | Navigating | Operated | Broken
+Reply = Exited | Text | Preview | Stale | Failed | Bytes | Page | Redirect | BrowserReply
 
 M = TypeVar("M")
 

@@ -7,11 +7,13 @@ import msgspec
 
 from moh.supervisor.conversations.events import Call
 from moh.supervisor.providers.model import ToolSpec
+from moh.supervisor.tools.browser import BrowserTool
+from moh.supervisor.tools.fetch import FetchTool
 from moh.supervisor.tools.files import Edit, Glob, Grep, Read, Write
 from moh.supervisor.tools.shell import Bash, JobTool
 from moh.supervisor.tools.tool import Tool
 
-_TOOLS = {tool.name: tool for tool in (Bash, Read, Write, Edit, Glob, Grep, JobTool)}
+_TOOLS = {tool.name: tool for tool in (Bash, Read, Write, Edit, Glob, Grep, JobTool, FetchTool, BrowserTool)}
 _FOR_THE_MODEL = ("type", "enum", "items", "description")
 
 

@@ -3,7 +3,7 @@
 import os
 from typing import ClassVar, Self
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from moh.supervisor.conversations.events import Image, Status
 from moh.supervisor.engine.gate import Gate
@@ -11,6 +11,8 @@ from moh.supervisor.sandbox.jails import Jails
 from moh.supervisor.sandbox.jobs import Jobs
 from moh.supervisor.sandbox.step import Step
 from moh.supervisor.settings.values import Settings
+from moh.supervisor.tools.chromium import Chromium
+from moh.worker.protocol import Page, Redirect
 
 
 class Workshop(Struct, frozen=True):
@@ -20,6 +22,8 @@ class Workshop(Struct, frozen=True):
     gate: Gate
     jails: Jails
     jobs: Jobs
+    chromium: Chromium = field(default_factory=Chromium)
+    fetched: dict[str, Page | Redirect] = {}  # The latest answers by address, so that a page's parts fit together.
 
     def absolute(self, path: str) -> str:
         home = self.jails.fence.home

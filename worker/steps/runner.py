@@ -12,8 +12,23 @@ import prctl
 from msgspec import json
 
 from moh.worker import protocol
-from moh.worker.protocol import ChangeFile, Exited, Failed, Plan, ReadFile, Reply, Request, RunShell, Search
-from moh.worker.steps import files, search
+from moh.worker.finder import Finder
+from moh.worker.protocol import (
+    ChangeFile,
+    Exited,
+    Failed,
+    FetchPage,
+    Plan,
+    ReadBytes,
+    ReadFile,
+    Reply,
+    Request,
+    RunShell,
+    Search,
+    StartBrowser,
+    WriteBytes,
+)
+from moh.worker.steps import files, search, transfer
 from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.shell import Shell
 
@@ -32,17 +47,19 @@ def fork(work: Callable[[], None]) -> int:
     os._exit(0)
 
 
-def serve_lanes(warden: socket.socket, plan: Plan, descend: Callable[[], None]) -> None:
+def serve_lanes(warden: socket.socket, plan: Plan, descend: Callable[[], None], finder: Finder | None) -> None:
     """`descend` puts the calling thread in a command's Landlock domain."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(warden, 1, protocol.MAX_DESCRIPTORS)[1]:
-        pid = fork(partial(_serve, warden, plan, descend, *descriptors))
+        pid = fork(partial(_serve, warden, plan, descend, finder, *descriptors))
         for fd in descriptors:
             os.close(fd)
         warden.send(b"%d" % pid)
 
 
-def _serve(warden: socket.socket, plan: Plan, descend: Callable[[], None], channel: int, *streams: int) -> None:
+def _serve(
+    warden: socket.socket, plan: Plan, descend: Callable[[], None], finder: Finder | None, channel: int, *streams: int
+) -> None:
     warden.close()
     for fd in (channel, *streams):
         os.set_inheritable(fd, False)
@@ -52,13 +69,18 @@ def _serve(warden: socket.socket, plan: Plan, descend: Callable[[], None], chann
     with suppress(EOFError, ConnectionError):
         while True:
             shell.prepare()
-            reply = _step(plan, shell, protocol.receive(lane, _REQUESTS)[0])
+            request = protocol.receive(lane, _REQUESTS)[0]
+            if isinstance(request, StartBrowser):
+                from moh.worker.steps.browser.serve import serve
+
+                return serve(lane, request.chromium)
+            reply = _step(plan, shell, finder, request)
             protocol.send(lane, reply)
             if isinstance(reply, Exited) and reply.lingering:
                 return shell.wait_for_the_rest()
 
 
-def _step(plan: Plan, shell: Shell, request: Request) -> Reply:
+def _step(plan: Plan, shell: Shell, finder: Finder | None, request: Request) -> Reply:
     try:
         match request:
             case RunShell():
@@ -68,7 +90,17 @@ def _step(plan: Plan, shell: Shell, request: Request) -> Reply:
             case ChangeFile():
                 return files.change(request)
             case Search():
-                return search.search(request, plan)
+                return search.search(request, plan, finder)
+            case ReadBytes():
+                return transfer.read(request)
+            case WriteBytes():
+                return transfer.write(request)
+            case FetchPage():
+                from moh.worker.steps.fetch import fetch
+
+                return fetch(request.url)
+            case _:
+                return Failed("this lane has no browser")
     except StepFailure as failure:
         return Failed(str(failure))
     except OSError as error:

@@ -1,0 +1,78 @@
+"""fetch on a megabyte of Python's manual, and browser actions. A call's time is the one in its result's event."""
+
+import re
+import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.request import urlopen
+
+from html_to_markdown import convert
+from playwright.sync_api import sync_playwright
+
+from scripts.benchmarks.harness import milliseconds
+from scripts.benchmarks.report import Row, times, under
+from tests.worker.web.conversation import Conversation
+
+DOCS = Path("/usr/share/doc/python3/html/library")  # From the package python3-doc.
+FORM = "<input aria-label=Name><button onclick='this.dataset.n++'>Go</button>" + "<p>Text <a href=#>link</a></p>" * 100
+ROUNDS = 40
+
+
+class _Quiet(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+def _fetching(bench, moh, site):
+    def ours(url):
+        result = moh.fetch(url)
+        assert "Miscellaneous operating system interfaces" in result.output, result.output
+        return result.durationMs
+
+    def bare(url):
+        with urlopen(url) as answer:
+            convert(answer.read().decode(errors="replace"))
+
+    more = (DOCS / "unittest.html").read_text().partition("<body>")[2].partition("</body>")[0]
+    whole = moh.place.write("whole.html", (DOCS / "os.html").read_text().replace("</body>", f"{more}</body>"))
+    (moh.place.project / "cut.html").write_bytes(whole.read_bytes()[: 1 << 20])  # The converter has to repair it.
+    first = ours(f"{site}/whole.html")
+    for name, what in (("whole", "1.1 MB of HTML"), ("cut", "1 MB of unclosed HTML")):
+        url = f"{site}/{name}.html"
+        ms = bench.in_turns({"moh": partial(ours, url), "bare": partial(milliseconds, partial(bare, url))}, ROUNDS)
+        yield Row(f"fetch, {what}", ms["moh"], "urllib and the converter", ms["bare"], under(150))
+        if name == "whole":
+            yield Row("the same as a run's first fetch, with its imports", first, "a later one", ms["moh"])
+
+
+def _browsing(bench, moh, site, page):
+    def row(verb, bare, **arguments):
+        contenders = {"moh": lambda: moh.do(verb, **arguments).durationMs, "bare": partial(milliseconds, bare)}
+        ms = bench.in_turns(contenders, ROUNDS)
+        return Row(f"browser, {verb}", ms["moh"], "Playwright", ms["bare"], times(1.2))
+
+    url = f"{site}/form.html"
+    yield row("navigate", partial(page.goto, url), url=url)
+    yield row("snapshot", partial(page.aria_snapshot, mode="ai"))
+    yield row("screenshot", partial(page.screenshot, type="jpeg", quality=80))
+    yield row("read", page.locator(":root").inner_text)
+    trees = moh.do("snapshot").output, page.aria_snapshot(mode="ai")
+    ours, theirs = (re.search(r'"Go".*?ref=(\w+)', tree)[1] for tree in trees)
+    yield row("click", page.locator(f"aria-ref={theirs}").click, ref=ours)
+    ours, theirs = (re.search(r'"Name".*?ref=(\w+)', tree)[1] for tree in trees)
+    yield row("type", partial(page.locator(f"aria-ref={theirs}").fill, "Ada"), ref=ours, text="Ada")
+
+
+def measure(bench):
+    place = bench.place()
+    place.write("form.html", FORM)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=place.project)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        site, flags = f"http://127.0.0.1:{server.server_port}", ("--allow=net:localhost", "--allow=browser")
+        with Conversation(place, *flags) as moh, sync_playwright() as playwright:
+            yield from _fetching(bench, moh, site)
+            bare = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+            yield from _browsing(bench, moh, site, bare.new_page())
+        server.shutdown()

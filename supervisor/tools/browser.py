@@ -1,0 +1,228 @@
+"""The browser tool.
+
+An act is judged by the address of the frame that holds its element. Each document that a tab or a frame loads is
+judged as a `navigate`, whoever asked for it, and nothing is shown of a page that may not be looked at. Files pass
+through the standing jail, so the browser's own never sees the project.
+"""
+
+import os
+from contextlib import suppress
+from typing import Annotated, Literal, Self
+
+from msgspec import Meta, json
+from msgspec.structs import replace
+
+from moh.policy.actions import Browse, Fetch, FileAccess
+from moh.policy.patterns import ACTING
+from moh.policy.urls import decode, parse_url
+from moh.policy.verdicts import Decision, Level, Verdict
+from moh.supervisor.conversations.events import Image
+from moh.supervisor.engine.client import Question
+from moh.supervisor.engine.facts import fact, judge
+from moh.supervisor.engine.gate import Clearance, Refused
+from moh.supervisor.sandbox.jail import StepFailed
+from moh.supervisor.sandbox.step import Step
+from moh.supervisor.tools import web
+from moh.supervisor.tools.files import Path
+from moh.supervisor.tools.tool import Outcome, Tool, Workshop
+from moh.worker.protocol import Aim, Bytes, Describe, Operate, Operated, ReadBytes, Stale, Target, Text, WriteBytes
+
+MAX_DOCUMENTS = 100  # In one call.
+DOWNLOAD_SECONDS = 120
+_ATTEMPTS = 3
+_BLANK = "about:blank"
+_NEEDS = {
+    "navigate": ("url",),
+    "click": ("ref",),
+    "type": ("ref", "text"),
+    "select": ("ref", "text"),
+    "press": ("key",),
+    "upload": ("ref", "path"),
+    "download": ("ref", "path"),
+}
+
+
+class BrowserTool(Tool, frozen=True):
+    """Drives a headless Chromium, which keeps its page and cookies between calls and can reach servers that you
+    started. To look: navigate{url}, snapshot (the page as a tree, with a ref for each element), read{ref?} (its text),
+    console, scroll{direction or ref}, back, screenshot. To act, which may need the person's yes: click{ref},
+    type{ref, text} (replaces a field's content), select{ref, text} (an option), press{key, ref?}, upload{ref, path},
+    download{ref, path} (clicks, and saves the file). Only snapshot and read return the page, so put one in the same
+    reply as a navigate or an act."""
+
+    name = "browser"
+
+    action: Literal[
+        "navigate", "snapshot", "read", "console", "scroll", "back", "screenshot",
+        "click", "type", "select", "press", "upload", "download",
+    ]  # fmt: skip
+    url: web.Address | None = None
+    ref: (
+        Annotated[str, Meta(pattern=r"^(f[0-9]{1,9})?e[0-9]{1,9}\Z", description="From the last snapshot: e7.")] | None
+    ) = None
+    text: Annotated[str, Meta(max_length=100_000)] | None = None
+    key: Annotated[str, Meta(min_length=1, max_length=100, description="Such as Enter or Control+a.")] | None = None
+    path: Path | None = None
+    direction: Literal["down", "up"] = "down"
+    offset: web.Offset = 0
+
+    def summary(self) -> str:
+        return " ".join(filter(None, (self.action, self.url, self.ref, self.key, self.path)))
+
+    def edited(self, text: str) -> Self:
+        return replace(self, url=text.strip()) if self.action == "navigate" else replace(self, text=text)
+
+    async def perform(self, shop: Workshop, step: Step) -> Outcome:
+        if missing := [name for name in _NEEDS.get(self.action, ()) if getattr(self, name) is None]:
+            raise StepFailed(f"{self.action} needs {' and '.join(missing)}")
+        return await _Call(self, shop, step).outcome()
+
+
+class _Call:
+    def __init__(self, tool: BrowserTool, shop: Workshop, step: Step) -> None:
+        self._tool, self._verb, self._shop, self._step = tool, tool.action, shop, step
+        self._documents: dict[object, bool] = {}  # Whether each may be loaded.
+
+    async def outcome(self) -> Outcome:
+        shop, tool = self._shop, self._tool
+
+        async def as_editable(question: Question) -> Question:
+            return replace(question, editable=tool.url)
+
+        if self._verb == "navigate" and tool.url:  # Before Chromium is started for it.
+            self._require_readable(tool.url)
+            await web.clear(shop, self._step, Browse("navigate", tool.url), as_editable)
+            self._documents[_document(tool.url)] = True
+        async with shop.chromium.in_use(shop.jails, shop.settings.chromium, self._step, self._may_load):
+            try:
+                if self._verb == "navigate":
+                    done = await shop.chromium.ask(Operate("navigate", tool.url or ""), Operated)
+                else:
+                    done = await (self._act() if self._verb in ACTING else self._look())
+            except StepFailed:
+                barred = False in self._documents.values() or web.was_barred(self._step)
+                if barred and self._verb in ("navigate", "download"):
+                    raise Refused("where it leads may not be loaded.") from None
+                raise
+        for note in done.notes:
+            self._step.note(note[:1000])
+        image = None
+        if self._verb == "screenshot":
+            from base64 import b64encode
+
+            image = Image("image/jpeg", b64encode(done.content).decode())
+        return Outcome(f"Page: {done.tab[:2000]}\n{web.part(done.text, tool.offset)}".strip(), image=image)
+
+    def _require_readable(self, url: str) -> None:
+        """Pages that a `fetch` rule denies by their address are not to be read this way either."""
+        verdict = web.verdict_on(self._shop.gate, Fetch(url))
+        if verdict.decision is Decision.DENY and (verdict.rule or "").startswith("fetch:"):
+            raise self._shop.gate.refuse(self._step.call_id, Fetch(url), verdict)
+
+    async def _may_load(self, url: str) -> bool:
+        async def illustrate(question: Question) -> Question:
+            return replace(question, detail="A link, a redirect, a frame or a script of the page leads there.")
+
+        if (key := _document(url)) not in self._documents:
+            if len(self._documents) >= MAX_DOCUMENTS:
+                self._step.note(f"The page asked for over {MAX_DOCUMENTS} documents. The rest were not loaded.")
+                return False
+            self._documents[key] = False
+            try:
+                self._require_readable(url)
+                await web.clear(self._shop, self._step, Browse("navigate", url), illustrate)
+                self._documents[key] = True
+            except Refused as refusal:
+                self._step.note(f"This was not loaded: {url[:500]}: {refusal}")
+        return self._documents[key]
+
+    async def _look(self) -> Operated:
+        shop, tool = self._shop, self._tool
+        target = await shop.chromium.ask(Aim(tool.ref if self._verb in ("read", "scroll") else None), Target)
+        url = _BLANK if target.url.startswith("chrome-error:") else target.url
+        await web.clear(shop, self._step, Browse(self._verb, url))
+        done = await shop.chromium.ask(Operate(self._verb, tool.direction), Operated)
+        await self._clear_sources(done, url)
+        return done
+
+    async def _clear_sources(self, done: Operated, cleared: str) -> None:
+        """The other frames of a page, and whatever it became meanwhile."""
+        for source in done.sources:
+            if (url := source.removeprefix("blob:").partition("#")[0]).startswith("http"):
+                self._require_readable(url)
+                action = Browse(self._verb, url)
+                decision = web.verdict_on(self._shop.gate, action).decision
+                # The yes to a download is for the file, wherever the site keeps it.
+                if url != cleared and (
+                    decision is Decision.DENY or (decision is Decision.ASK and self._verb != "download")
+                ):
+                    await web.clear(self._shop, self._step, action)
+
+    async def _act(self) -> Operated:
+        shop, tool, verb = self._shop, self._tool, self._verb
+        file = FileAccess("read" if verb == "upload" else "write", shop.absolute(tool.path or ""))
+        text = {"press": tool.key, "upload": os.path.basename(file.path)}.get(verb, tool.text) or ""
+        details = {name: getattr(tool, name) for name in _NEEDS[verb] if name != "ref"}
+
+        async def illustrate(question: Question) -> Question:
+            element = await shop.chromium.ask(Describe(), Text)
+            lines = [f"element: {element.text[:500]}".replace("\n", " "), f"site: {_site(target.url)}"]
+            if _site(target.tab) != _site(target.url):
+                lines[-1] += f", in a frame on {_site(target.tab)}"
+            lines += [f"{name}: {json.encode(value).decode()}" for name, value in details.items()]
+            return replace(question, detail="\n".join(lines), editable=tool.text if verb == "type" else None)
+
+        for _ in range(_ATTEMPTS):
+            target = await shop.chromium.ask(Aim(tool.ref, acts=True), Target)
+            await web.clear(shop, self._step, Browse(verb, target.url), illustrate, details)
+            content = b""
+            if "path" in details:
+                path, clearance = await self._clear_file(file, _site(target.url))
+            if verb == "upload":
+                content = (await shop.jails.ask(self._step, clearance.grants, ReadBytes(path), Bytes)).content
+            seconds = DOWNLOAD_SECONDS if verb == "download" else None
+            done: Operated | Stale = await shop.chromium.ask(
+                Operate(verb, text, content), Operated, Stale, seconds=seconds
+            )
+            if isinstance(done, Operated):
+                break
+        else:
+            raise StepFailed("the page kept changing, so nothing was done. Take a new snapshot")
+        if verb != "download":
+            return done
+        await self._clear_sources(done, target.url)
+        written = await shop.jails.ask(self._step, clearance.grants, WriteBytes(path, done.content), Text)
+        return replace(done, text=written.text)
+
+    async def _clear_file(self, file: FileAccess, site: str) -> tuple[str, Clearance]:
+        gate, call_id = self._shop.gate, self._step.call_id
+        found, verdict = fact(gate.policy, file.path), judge(gate.policy, file)
+        leaves = file.tool == "read" and bool(verdict.grants) and gate.policy.level is not Level.YOLO
+        fate = f"It is uploaded to {site}" if file.tool == "read" else f"A download from {site} is saved there"
+
+        async def illustrate(question: Question) -> Question:
+            detail = fate + (", in place of the present file." if found.exists and file.tool == "write" else ".")
+            return replace(question, resolved=found.resolved, detail=detail, always=() if leaves else question.always)
+
+        if leaves and (verdict.decision is Decision.ALLOW or not gate._attended):
+            reason = f"uploading {found.resolved} is from outside the project, which is asked about every time"
+            question = Question(file, Verdict(Decision.ASK, None, "limit", reason, grants=verdict.grants))
+            async with gate._one_question:
+                await gate._ask(call_id, question, illustrate)
+        clearance = await gate.clear(call_id, file, illustrate=illustrate)
+        if clearance.facts[file.path].resolved != found.resolved:
+            raise StepFailed("a link on the path changed meanwhile. Try again")
+        return found.resolved, clearance
+
+
+def _document(url: str) -> object:
+    """The same for an address as it was given and as Chromium spells it."""
+    with suppress(ValueError):
+        return parse_url(url), decode(url.partition("#")[0].partition("?")[2])
+    return url
+
+
+def _site(url: str) -> str:
+    with suppress(ValueError):
+        return parse_url(url).origin
+    return url[:100]

@@ -1,0 +1,69 @@
+"""The browser's side of its lane."""
+
+import os
+import re
+import socket
+import tempfile
+from contextlib import suppress
+
+from msgspec import json
+from playwright.sync_api import Error, sync_playwright
+
+from moh.worker import protocol
+from moh.worker.protocol import Aim, Broken, Describe, Failed, Navigating, Operate, Proceed, Reply, Text
+from moh.worker.steps.browser.operations import Operator
+from moh.worker.steps.browser.tabs import Tabs
+from moh.worker.steps.failure import StepFailure
+from moh.worker.steps.pagetext import sendable
+
+_Request = Aim | Describe | Operate
+_REQUESTS, _PROCEED = json.Decoder[_Request](_Request), json.Decoder(Proceed)
+_TELLING = re.compile(
+    r"element is not (?:visible|enabled|stable|editable)|<.*intercepts pointer events|did not find some options"
+)
+
+
+def serve(lane: socket.socket, chromium: str) -> None:
+    def may_load(url: str) -> bool:
+        protocol.send(lane, Navigating(url))
+        return protocol.receive(lane, _PROCEED)[0].allowed
+
+    os.chdir(tempfile.gettempdir())
+    with sync_playwright() as playwright:
+        try:
+            tabs = Tabs(playwright, chromium, may_load)
+        except Error as error:
+            said = dict.fromkeys(re.findall(r"\[err\] (.*)", error.message))  # Playwright's log has its stderr.
+            why = sendable(("\n".join(said) or _explained(error))[-1500:])
+            return protocol.send(lane, Broken(f"{chromium} did not start:\n{why}\nSet browser.chromium to another"))
+        protocol.send(lane, Text("started"))
+        operator = Operator(tabs)
+        while True:
+            protocol.send(lane, _answer(operator, tabs, protocol.receive(lane, _REQUESTS)[0]))
+
+
+def _answer(operator: Operator, tabs: Tabs, request: _Request) -> Reply:
+    try:
+        match request:
+            case Aim():
+                return operator.aim(request)
+            case Describe():
+                return operator.describe()
+            case Operate():
+                return operator.operate(request)
+    except StepFailure as failure:
+        return Failed(sendable(str(failure), 2000))
+    except Error as error:
+        # If the page is hung, so is this, and the supervisor ends the browser within the same step.
+        with suppress(Error):
+            tabs.settle()
+            tabs.page.evaluate("0")
+        if tabs.broken:
+            return Broken("the page crashed. The next call starts a new browser, without this one's cookies")
+        return Failed(sendable(_explained(error), 2000))
+
+
+def _explained(error: Error) -> str:
+    """Playwright's first line, without the name of its call, and the last reason in its log."""
+    first = re.sub(r"^\w+\.\w+: (?:Error: )?", "", error.message.partition("\n")[0]).rstrip(".")
+    return ": ".join([first, *_TELLING.findall(error.message)[-1:]])
