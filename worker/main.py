@@ -10,6 +10,7 @@ keeper       outside the jail; clears up after the warden, however that ends
 import gc
 import os
 import resource
+import signal
 import socket
 import sys
 from functools import partial
@@ -21,6 +22,7 @@ from msgspec.structs import replace
 
 from moh.policy.fence import within
 from moh.worker import protocol, scratch
+from moh.worker.finder import Finder
 from moh.worker.jail import landlock, namespaces, seccomp, view
 from moh.worker.jail.support import Support, missing, probe
 from moh.worker.jail.walls import Walls, walls_for
@@ -72,7 +74,8 @@ def _keep(
 
 def _guard(control: socket.socket, plan: Plan, support: Support, network: int | None) -> None:
     prctl.set_child_subreaper(1)
-    prctl.set_pdeathsig(9)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Raises, so that the jail is still cleared.
+    prctl.set_pdeathsig(signal.SIGTERM)
     outside = Outside()
     name_server, to_share = None, []
     if support.namespaces:
@@ -105,9 +108,11 @@ def _guard(control: socket.socket, plan: Plan, support: Support, network: int | 
 
     own_scratch = ["/tmp", "/dev/shm"] if support.namespaces and plan.fenced else [plan.fence.private_tmp]
     watchdog = limits.Watchdog(plan.limits, lambda: [*own_scratch, *handler.guard.made])
-    Duty(control, uplink, foreman, foreman_pid, watchdog, Exposures(uplink, outside)).serve()
-    processes.end_all()
-    handler.close()
+    try:
+        Duty(control, uplink, foreman, foreman_pid, watchdog, Exposures(uplink, outside)).serve()
+    finally:
+        processes.end_all()
+        handler.close()
     control.shutdown(socket.SHUT_RDWR)  # Tells the supervisor that nothing is left running.
 
 
@@ -116,13 +121,9 @@ def _confine(
 ) -> None:
     _close_all_but(warden.fileno(), for_runners, for_commands)
     limits.set_backstops(plan.limits)
-    env = dict(plan.env)
-    if not support.namespaces:
-        env |= {"RES_OPTIONS": "use-vc"} | ({"TMPDIR": plan.fence.private_tmp} if plan.fenced else {})
-    elif env["HOME"] == plan.fence.private_tmp:
-        env["HOME"] = "/tmp"  # Where the jail's own view has it.
+    tmp = "/tmp" if support.namespaces and plan.fenced else plan.fence.private_tmp
     os.environ.clear()
-    os.environ.update(env)
+    os.environ.update({"HOME": tmp, "TMPDIR": tmp} | ({} if support.namespaces else {"RES_OPTIONS": "use-vc"}) | plan.env)
     _enter_project(plan.cwd, for_runners)
     scoped = support.landlock_abi >= landlock.SCOPE_ABI
     rules = list(seccomp.refusals(namespaces=support.namespaces, scoped=scoped))
@@ -134,11 +135,12 @@ def _confine(
             execs=walls.pauses_execs,
             unix=support.landlock_abi >= landlock.UNIX_ABI,
         )
+    finder = Finder.launch(plan, support, walls, rules, runner.fork)
     listener = seccomp.load(seccomp.program(rules), listener=support.listener)
     socket.send_fds(warden, [b"+"], [listener] * support.listener)
     if support.listener:
         os.close(listener)  # Whoever holds it can answer for the warden.
-    runner.serve_lanes(warden, plan, partial(landlock.enter, for_commands))
+    runner.serve_lanes(warden, plan, partial(landlock.enter, for_commands), finder)
 
 
 def _enter_project(cwd: str, ruleset: int | None) -> None:

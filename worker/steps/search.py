@@ -1,55 +1,121 @@
 """The glob and grep steps, on ripgrep. Both skip what git ignores, and say how many files a rule kept from them."""
 
 import os
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 from moh.policy.paths import PathRules
+from moh.worker.finder import Finder
 from moh.worker.protocol import Plan, Search, Text
+from moh.worker.steps import ripgrep
 from moh.worker.steps.failure import StepFailure
+from moh.worker.steps.files import require_file
 
 MAX_LINES = 500
-_COMMON = ("--no-config", "--hidden", "--no-require-git", "--glob=!.git", "--null")
-_MATCHING = ("--line-number", "--with-filename", "--no-heading", "--max-columns=300", "--max-columns-preview")
+
+Hit = tuple[str, int, str]  # An absolute path; and for grep, a line's number and text.
+Selector = Callable[[str], object]
+
+_MATCHED = re.compile(rb"([^\0]+?)(?:\0(\d+):|\0?: (?=binary file matches|WARNING: stopped))([^\n]*?)\r?\n")
+_UNREADABLE = re.compile(r"^(?:rg: )?(.*): Permission denied \(os error 13\)$", re.MULTILINE)
+_GLOB_PIECE = re.compile(r"(?<![^/{,])\*\*(?:/|\Z)|\*+|\[[^\]/]+\]|\\?.", re.DOTALL)
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "?": "[^/]", "{": "(?:", "}": ")"}
 
 
-def search(request: Search, plan: Plan) -> Text:
-    import subprocess
-
+def search(request: Search, plan: Plan, finder: Finder | None) -> Text:
     if plan.ripgrep is None:
         raise StepFailure("ripgrep is not installed (apt-get install ripgrep). Use grep or find through bash")
-    os.stat(request.path)
-    folder, name = (request.path, ".") if os.path.isdir(request.path) else os.path.split(request.path)
-    argv = [plan.ripgrep, *([f"--glob={request.glob}"] if request.glob else []), *_COMMON]
-    argv += ["--files"] if request.pattern is None else [*_MATCHING, f"--regexp={request.pattern}"]
-    rules = PathRules(plan.rules, plan.fence)
-    found: list[tuple[str, int, str]] = []
-    skipped, more = 0, False
-    with (
-        open(os.memfd_create("errors"), "w+", errors="replace") as errors,
-        subprocess.Popen([*argv, "--", name], cwd=folder, stdout=subprocess.PIPE, stderr=errors) as ripgrep,
-    ):
-        assert ripgrep.stdout
-        for record in ripgrep.stdout.read().split(b"\0")[:-1] if request.pattern is None else ripgrep.stdout:
-            raw, _, match = record.partition(b"\0")
-            path = os.path.normpath(f"{folder}/{raw.decode(errors='replace')}")
-            if rules.denial("read", path):
+    if not os.path.isdir(request.path):
+        require_file(os.stat(request.path))
+    wanted, rules = _selector(request), PathRules(plan.rules, plan.fence)
+    folder, skipped = ripgrep.starting_folder(request, plan), 0
+
+    def permitted(hits: Iterator[Hit]) -> Iterator[Hit]:
+        nonlocal skipped
+        for hit in hits:
+            if not rules.denial("read", hit[0]):
+                yield hit
+            elif request.pattern is None:  # For grep, a count of matches would tell what the file holds.
                 skipped += 1
-            elif more := len(found) == MAX_LINES:
-                ripgrep.kill()
-                break
-            else:
-                number, _, line = match.decode(errors="replace").rstrip("\r\n").partition(":")
-                found.append(
-                    (path.removeprefix(f"{plan.cwd}/").rstrip("\n"), int(number) if number.isdigit() else 0, line)
-                )
-        code = ripgrep.wait()
+
+    reader, writer = os.pipe()
+    with open(reader, "rb") as output, open(os.memfd_create("errors"), "w+", errors="replace") as errors:
+        with open(writer, "wb"):
+            streams = writer, errors.fileno()
+            running = (finder and finder.start(request, *streams)) or ripgrep.start(request, plan, *streams)
+        hits = (_listed if request.pattern is None else _matched)(iter(output.read1, b""), folder, wanted)
+        found = list(islice(permitted(hits), MAX_LINES + 1))
+        if more := len(found) > MAX_LINES:
+            running.kill()
+        code = running.wait()
         errors.seek(0)
-        complaints = errors.read().splitlines()
-    unreadable = sum(line.endswith("(os error 13)") for line in complaints)
-    if code == 2 and not found and not unreadable:
-        raise StepFailure("\n".join(complaints[:10]))
-    lines = [f"{path}:{number}:{line}" if number else path for path, number, line in sorted(found)] or ["[No match.]"]
+        complaints = errors.read()
+    # It also ends with 2 for a file that it could not open.
+    if not more and code not in (0, 1) and not (code == 2 and "(os error " in complaints):
+        raise StepFailure(complaints[:1000].strip() or "ripgrep was ended before it was done")
+    skipped += sum(1 for path in _UNREADABLE.findall(complaints) if wanted(_joined(folder, path)))
+    lines = [_line(hit, plan.cwd) for hit in sorted(found[:MAX_LINES])] or ["[No match.]"]
     if more:
         lines.append(f"[There are more than {MAX_LINES}. Narrow the search.]")
-    if skipped := skipped + unreadable:
+    if skipped:
         lines.append(f"[{skipped} file{'s were' if skipped > 1 else ' was'} skipped: reading is denied.]")
     return Text("\n".join(lines))
+
+
+def _listed(blocks: Iterator[bytes], folder: str, wanted: Selector) -> Iterator[Hit]:
+    rest = b""
+    for block in blocks:
+        whole, _, rest = (rest + block).rpartition(b"\0")
+        # A block at a time, since most of a large project's paths may be unwanted.
+        paths = f"\0{os.fsdecode(whole)}".replace("\0./", f"\0{_joined(folder, '')}").split("\0")
+        yield from ((path, 0, "") for path in filter(wanted, paths) if path)
+
+
+def _matched(blocks: Iterator[bytes], folder: str, wanted: Selector) -> Iterator[Hit]:
+    rest = b""
+    for block in blocks:
+        rest, at = rest + block, 0
+        while found := _MATCHED.match(rest, at):
+            at = found.end()
+            if wanted(path := _joined(folder, os.fsdecode(found[1]))):
+                yield path, int(found[2] or 0), found[3].decode(errors="replace")
+        rest = rest[at:]
+
+
+def _joined(folder: str, path: str) -> str:
+    return f"{folder.rstrip('/')}/{path.removeprefix('./')}"
+
+
+def _line(hit: Hit, cwd: str) -> str:
+    path, number, text = hit
+    name = os.fsencode(path.removeprefix(f"{cwd}/")).decode(errors="replace").replace("\n", "\\n")
+    return f"{name}:{number}:{text}" if number else ": ".join(filter(None, (name, text)))
+
+
+def _selector(request: Search) -> Selector:
+    """ripgrep's own --glob would bring back what git ignores, so paths are matched here."""
+    if not os.path.isdir(request.path):
+        return lambda _: True
+    glob = request.glob if request.glob and not request.glob.startswith("!") else "**"
+    glob = glob.removeprefix("./").lstrip("/") if "/" in glob else f"**/{glob}"
+    try:
+        return re.compile(re.escape(_joined(request.path, "")) + _translated(glob), re.DOTALL).fullmatch
+    except (re.error, RecursionError):
+        raise StepFailure("the glob has a `{`, `}` or range that is not closed or not in order") from None
+
+
+def _translated(glob: str) -> str:
+    regex, depth = "", 0
+    for piece in _GLOB_PIECE.findall(glob):
+        depth += (piece == "{") - (piece == "}")
+        if piece in _WILDCARDS:
+            regex += _WILDCARDS[piece]
+        elif piece[0] == "*":
+            regex += "[^/]*"
+        elif piece[0] == "[" and len(piece) > 1:  # Whoever writes `app/[id]` may mean the folder of that name.
+            members = re.escape(piece[1 + (piece[1] in "!^") : -1]).replace("\\-", "-")
+            regex += f"(?:[{'^/' * (piece[1] in '!^')}{members}]|{re.escape(piece)})"
+        else:
+            regex += "|" if piece == "," and depth else re.escape(piece[-1])
+    return regex
