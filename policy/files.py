@@ -51,6 +51,9 @@ class FileJudge:
             return by_rule(rule, subject)
         if self._level is Level.YOLO:
             return by_level(self._level, subject)
+        if tool != "read" and within(path, self._fence.private_home) and not covered and self._level is Level.NORMAL:
+            reason = f"{subject} is in the sandbox's home, whose settings later commands obey"
+            return Verdict(Decision.ASK, None, "default", reason)
         if zone is Zone.SCRATCH:
             return Verdict(Decision.ALLOW, None, "default", f"{subject} stays in the sandbox's own scratch space")
 

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from importlib import import_module
 
 from moh.supervisor.arguments import parser
@@ -27,7 +28,7 @@ def _fill_closed_streams() -> None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
-def main() -> int:
+def _run_command() -> int:
     gc.disable()  # Imports make no garbage worth finding. The engine turns collection on again.
     _fill_closed_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Cancels as SIGINT does, until an engine listens.
@@ -49,7 +50,12 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains as it exits.
         return 1
-    gc.freeze()  # Spares the collector's last pass over everything at exit.
     return code
+
+
+def main() -> None:
+    code = _run_command()
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(code)  # All is written. Taking the interpreter apart would cost as much as five steps.

@@ -52,6 +52,8 @@ class Ticket:
 
 
 class Finder:
+    pid: int
+
     def __init__(self, plan: Plan, walls: Walls, calls: list[seccomp.Rule]) -> None:
         self._plan, self._walls, self._calls = plan, walls, calls
         self._requests, self._desk = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -73,7 +75,7 @@ class Finder:
         if not (helps and support.landlock_abi and plan.ripgrep) or _denies_system_files(plan, walls):
             return None
         finder = cls(plan, walls, calls)
-        fork(finder._serve)
+        finder.pid = fork(finder._serve)
         finder._desk.close()
         return finder
 

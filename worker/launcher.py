@@ -31,6 +31,13 @@ class Process:
         self.pid = os.posix_spawn(sys.executable, argv, env, file_actions=actions, setsid=True)
         theirs.close()
 
+    def last_error(self) -> str:
+        return os.pread(self.errors, 1 << 16, 0).decode(errors="replace").strip().rpartition("\n")[2]
+
+    def reap(self) -> None:
+        """For one that has ended."""
+        os.waitpid(self.pid, os.WNOHANG)
+
 
 _warm: list[Process] = []
 

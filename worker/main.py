@@ -1,10 +1,11 @@
 """The worker's processes, and the order in which each gives up its powers.
 
-keeper       outside the jail; clears up after the warden, however that ends
-  warden     the jail's first process; unprivileged; makes the calls that the filter pauses
-    foreman    under the filter and a narrower Landlock domain; starts a runner for each lane
+keeper           outside the jail; clears up after the warden, however that ends
+  warden         the jail's first process; unprivileged; makes the calls that the filter pauses
+    foreman      under the filter and a narrower Landlock domain; starts a runner for each lane
+      finder     only where reads are paused; starts ripgrep under a filter that pauses nothing
       runner     does the lane's steps
-        bash       in a domain of its own, below the runner's
+        bash     in a domain of its own, below the runner's
 """
 
 import gc
@@ -20,12 +21,11 @@ import prctl
 from msgspec import json
 from msgspec.structs import replace
 
-from moh.policy.fence import within
 from moh.worker import protocol, scratch
-from moh.worker.finder import Finder
-from moh.worker.jail import landlock, namespaces, seccomp, view
+from moh.worker.foreman import confine
+from moh.worker.jail import landlock, namespaces, view
 from moh.worker.jail.support import Support, missing, probe
-from moh.worker.jail.walls import Walls, walls_for
+from moh.worker.jail.walls import walls_for
 from moh.worker.launcher import CONTROL_FD
 from moh.worker.network.expose import Exposures
 from moh.worker.network.resolver import open_name_server, resolver_files
@@ -92,14 +92,15 @@ def _guard(control: socket.socket, plan: Plan, support: Support, network: int | 
     landlock.enter(landlock.for_warden(plan, walls, support))
 
     foreman, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    foreman_pid = runner.fork(partial(_confine, theirs, plan, support, walls, *rulesets))
+    foreman_pid = runner.fork(partial(confine, theirs, plan, support, walls, *rulesets))
     theirs.close()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     uplink, lanes = Uplink(control), processes.Lanes(foreman_pid)
     handler = CallHandler(plan, support, walls, uplink, outside, lanes, name_server)
-    confined, listeners, _, _ = socket.recv_fds(foreman, 1, 1)
-    if not confined:
+    finder, listeners, _, _ = socket.recv_fds(foreman, 16, 1)
+    if not finder:  # The foreman has failed, and said why.
         return
+    lanes.finder = int(finder)
     for listener in listeners:
         background(partial(handler.serve, Listener(listener)))
     protocol.send(control, Ready(support.namespaces, support.landlock_abi, frozenset(missing(support))), to_share)
@@ -114,53 +115,3 @@ def _guard(control: socket.socket, plan: Plan, support: Support, network: int | 
         processes.end_all()
         handler.close()
     control.shutdown(socket.SHUT_RDWR)  # Tells the supervisor that nothing is left running.
-
-
-def _confine(
-    warden: socket.socket, plan: Plan, support: Support, walls: Walls, for_runners: int | None, for_commands: int | None
-) -> None:
-    _close_all_but(warden.fileno(), for_runners, for_commands)
-    limits.set_backstops(plan.limits)
-    tmp = "/tmp" if support.namespaces and plan.fenced else plan.fence.private_tmp
-    os.environ.clear()
-    os.environ.update({"HOME": tmp, "TMPDIR": tmp} | ({} if support.namespaces else {"RES_OPTIONS": "use-vc"}) | plan.env)
-    _enter_project(plan.cwd, for_runners)
-    scoped = support.landlock_abi >= landlock.SCOPE_ABI
-    rules = list(seccomp.refusals(namespaces=support.namespaces, scoped=scoped))
-    if support.listener:
-        rules += seccomp.pauses(
-            namespaces=support.namespaces,
-            scoped=scoped,
-            reads=walls.pauses_reads,
-            execs=walls.pauses_execs,
-            unix=support.landlock_abi >= landlock.UNIX_ABI,
-        )
-    finder = Finder.launch(plan, support, walls, rules, runner.fork)
-    listener = seccomp.load(seccomp.program(rules), listener=support.listener)
-    socket.send_fds(warden, [b"+"], [listener] * support.listener)
-    if support.listener:
-        os.close(listener)  # Whoever holds it can answer for the warden.
-    runner.serve_lanes(warden, plan, partial(landlock.enter, for_commands), finder)
-
-
-def _enter_project(cwd: str, ruleset: int | None) -> None:
-    """With a real access, since Landlock's grants have no effect on some file systems."""
-    with open("/proc/self/mounts") as mounts:
-        landlock.enter(ruleset)
-        try:
-            os.chdir(cwd)
-            if cwd != "/":
-                os.close(os.open(".", os.O_RDONLY))
-        except PermissionError:
-            kinds = [kind for _, folder, kind, *_ in map(str.split, mounts) if within(cwd, folder)]
-            raise PermissionError(
-                f"{cwd} cannot be read from inside. Either it is another user's, and root's powers are dropped, or "
-                f"Landlock does not work on its file system ({kinds[-1]}). Run as its owner, or move it to a Linux disk."
-            ) from None
-
-
-def _close_all_but(*kept: int | None) -> None:
-    low = 3
-    for fd in (*sorted(fd for fd in kept if fd is not None), os.sysconf("SC_OPEN_MAX")):
-        os.closerange(low, fd)
-        low = fd + 1

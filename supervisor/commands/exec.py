@@ -1,94 +1,19 @@
-"""`moh exec`: one command through the gate and the sandbox, with its streams passed along."""
+"""`moh exec`: one command through the gate and the sandbox, with no model."""
 
-import os
 import shlex
-import sys
-import termios
 from argparse import Namespace
-from io import FileIO
 
-import trio
-
-from moh.supervisor.conversations.describe import Describer
-from moh.supervisor.conversations.events import Done, Event, ToolResult
-from moh.supervisor.engine.client import Answer, No, Once, Question
-from moh.supervisor.engine.engine import PERSONS_SECONDS, open_engine
-from moh.supervisor.engine.signals import run_until_signal
-from moh.supervisor.errors import Failure, UsageError
-from moh.supervisor.sandbox.passthrough import Passthrough, console
-from moh.supervisor.sandbox.step import Step
+from moh.supervisor.errors import UsageError
+from moh.supervisor.sandbox.site import Site
 from moh.supervisor.settings.load import load
-from moh.supervisor.terminal import one_line, tell
-from moh.supervisor.tools.shell import Bash, explain_missing
-from moh.supervisor.tools.tool import Outcome, Workshop
-
-TIMED_OUT, FAILED, REFUSED = 124, 125, 126
-
-
-class Streamed(Bash, frozen=True):
-    async def perform(self, shop: Workshop, step: Step) -> Outcome:
-        grants = await self.cleared(shop, step)
-        passthrough = Passthrough()
-        lane = await shop.jails.take_lane(step, grants, passthrough.streams)
-        async with passthrough.running(lane):
-            outcome = await self.run(shop, lane)
-        if error := passthrough.failure:
-            raise Failure(f"its output could not be written: {error.strerror}")
-        if outcome.exit_code:
-            explain_missing(lane, passthrough.last_errors)
-        return outcome
-
-
-class Terminal:
-    def __init__(self) -> None:
-        self.attended = os.isatty(0) and os.isatty(2)
-        self._describer = Describer()
-
-    async def answer(self, question: Question) -> Answer:
-        if not self.attended:
-            return No("no one to ask without a terminal")
-        async with console.turn:
-            console.tidy(new_line=True)
-            # The line before names the action too, but cuts a long one short.
-            for text in (str(question.action), question.resolved, question.detail, question.verdict.reason):
-                if text:
-                    tell(f"  {one_line(text)}")
-            termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-            print("Allow it once? [y/N] ", end="", file=sys.stderr, flush=True)
-            with FileIO(os.dup(0)) as terminal:
-                await trio.lowlevel.wait_readable(terminal)
-                return Once() if terminal.read(1024).strip().lower() in (b"y", b"yes") else No()
-
-    def show_event(self, event: Event, line: bytes) -> None:
-        description = self._describer.describe(event)
-        spoke_for_itself = isinstance(event, ToolResult) and event.exit_code is not None
-        if description and not spoke_for_itself:
-            console.tidy(new_line=True)
-            tell(f"moh: {description}")
-
-    def show_text(self, text: str) -> None:
-        """There is no model."""
-
-    def show_output(self, call_id: str, text: str) -> None:
-        """The streams are passed along as they are."""
 
 
 def main(args: Namespace) -> int:
     command = args.words[0] if len(args.words) == 1 else shlex.join(args.words)
     if command.encode(errors="replace").decode() != command:
         raise UsageError("the command is not UTF-8. Spell other bytes as $'\\xNN'.")
-    settings, client = load(args), Terminal()
-    tool = Streamed(command, args.timeout or PERSONS_SECONDS, paths=tuple(args.path or ()))
+    site = Site(load(args))
 
-    async def execute() -> int:
-        async with open_engine(settings, client, attended=client.attended, warm=False) as engine:
-            result = await engine.perform(tool)
-            client.show_event(Done(engine.remedies), b"")
-        if result is None or result.exit_code is None:
-            return {"timeout": TIMED_OUT, "refused": REFUSED}.get(result.status if result else "", FAILED)
-        return result.exit_code
+    from moh.supervisor.clients.streamed import run_command  # It loads while the jail is built.
 
-    try:
-        return run_until_signal(execute)
-    finally:
-        console.tidy(new_line=False)
+    return run_command(site, command, args.timeout, tuple(args.path or ()))

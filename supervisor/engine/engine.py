@@ -41,6 +41,7 @@ from moh.supervisor.providers.routes import open_model
 from moh.supervisor.providers.services import key_variables
 from moh.supervisor.sandbox.jails import Jails
 from moh.supervisor.sandbox.jobs import Jobs
+from moh.supervisor.sandbox.site import Site
 from moh.supervisor.settings.project import why_unfenceable
 from moh.supervisor.settings.values import Settings
 from moh.supervisor.tools import catalogue
@@ -58,11 +59,12 @@ class Engine:
     confinement: Confinement
 
     def __init__(
-        self, settings: Settings, client: Client, log: Log, past: list[Event], nursery: trio.Nursery, attended: bool
+        self, site: Site, client: Client, log: Log, past: list[Event], nursery: trio.Nursery, attended: bool
     ) -> None:
-        self.past, self._settings, self._client = past, settings, client
+        self._settings = settings = site.settings
+        self.past, self._client = past, client
         self._journal = journal = Journal(log, past, client)
-        self._jails = jails = Jails(settings, nursery)
+        self._jails = jails = Jails(site, nursery)
         self._extensions = Extensions(settings.extensions, jails, nursery)
         rules = (*settings.rules, *map(conversation_rule, journal.history.remembered))
         self._gate = Gate(Policy(rules, settings.level, jails.fence), journal, client, self._extensions, attended)
@@ -72,7 +74,7 @@ class Engine:
 
     async def start(self, model: Model | None, *, warm: bool) -> None:
         self._models += [model] if model else []
-        self.confinement = await self._jails.open(self._watch, fenced=self.level is not Level.YOLO, warm=warm)
+        self.confinement = await self._jails.open(self._watch, warm=warm)
         self._watch.shares_loopback = self.confinement.mechanism == "landlock"
         rules = tuple(f"{rule.effect} {rule.text}" for rule in self.rules)
         project, resumed = self._settings.project, bool(self.past)
@@ -189,6 +191,7 @@ async def open_engine(
     client: Client,
     resume: str | None = None,
     *,
+    site: Site | None = None,
     model: Model | None = None,
     attended: bool = True,
     warm: bool = True,
@@ -203,7 +206,7 @@ async def open_engine(
     )
     with closing(log), ungrouped():
         async with trio.open_nursery() as nursery:
-            engine = Engine(settings, client, log, past, nursery, attended)
+            engine = Engine(site or Site(settings), client, log, past, nursery, attended)
             try:
                 await engine.start(model, warm=warm)
                 gc.freeze()

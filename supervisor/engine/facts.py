@@ -10,7 +10,7 @@ from moh.policy.verdicts import Level, Verdict
 
 def fact(policy: Policy, path: str) -> PathFact:
     plain = os.path.normpath(path)
-    if policy.level is not Level.YOLO and policy.fence.zone(plain) is Zone.SCRATCH:
+    if policy.level is not Level.YOLO and policy.fence.zone(path) is policy.fence.zone(plain) is Zone.SCRATCH:
         return PathFact(plain, exists=False)  # The jail's /tmp is not the one that this process sees.
     resolved = os.path.realpath(path)
     return PathFact(resolved, os.path.lexists(resolved))

@@ -15,7 +15,7 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox.capture import Capture
 from moh.supervisor.sandbox.channel import Channel, ProtocolBroken, WorkerLost
 from moh.supervisor.sandbox.step import Step
-from moh.worker import launcher
+from moh.worker.launcher import Process
 from moh.worker.protocol import (
     Barred,
     Dial,
@@ -139,10 +139,12 @@ class Lane:
 
 
 class Jail:
-    def __init__(self, plan: Plan, watcher: Watcher, nursery: trio.Nursery, *, single_use: bool = False) -> None:
+    def __init__(
+        self, plan: Plan, process: Process, watcher: Watcher, nursery: trio.Nursery, *, single_use: bool = False
+    ) -> None:
         """A `single_use` jail ends with its lane."""
         self.plan, self.watcher, self._nursery, self.single_use = plan, watcher, nursery, single_use
-        self._process = launcher.launch()
+        self._process = process
         self._control = Channel(socket.socket(fileno=self._process.control), _CONTROL)
         self._lanes: set[Lane] = set()
         self._opening: deque[Lane] = deque()
@@ -153,17 +155,17 @@ class Jail:
     def alive(self) -> bool:
         return not self._ended.is_set()
 
-    async def start(self, shared: Sequence[int]) -> tuple[Ready, list[int]]:
-        """Returns the jail's namespaces too, for the next one to share."""
+    async def started(self, shared: Sequence[int] | None = None) -> tuple[Ready, list[int]]:
+        """Sends the plan with the namespaces to share; with None, it was sent already. Returns the jail's own too."""
         try:
             with trio.fail_after(_START_SECONDS):
-                await self._control.send(self.plan, shared)
+                if shared is not None:
+                    await self._control.send(self.plan, shared)
                 first = await self._control.receive()
             if not isinstance(first, Ready):
                 raise UnfitMachine(first.missing) if isinstance(first, Unfit) else WorkerLost("it spoke out of turn")
         except (WorkerLost, trio.TooSlowError):
-            errors = os.pread(self._process.errors, 1 << 16, 0).decode(errors="replace").strip()
-            cause = errors.rpartition("\n")[2] or "its worker ended"
+            cause = self._process.last_error() or "its worker ended"
             raise Failure(f"the sandbox did not start: {cause}\n`moh doctor` may name the fix.") from None
         finally:
             self._nursery.start_soon(self._watch)
@@ -173,12 +175,12 @@ class Jail:
     async def _watch(self) -> None:
         keeper = os.pidfd_open(self._process.pid)
         try:
-            with suppress(WorkerLost):
+            with suppress(WorkerLost), trio.CancelScope(shield=True):  # A cancelled run still ends its jails in order.
                 while self.alive:
                     await self._control.readable()
                     self.catch_up()
             await trio.lowlevel.wait_readable(keeper)
-            os.waitid(os.P_PIDFD, keeper, os.WEXITED | os.WNOHANG)
+            self._process.reap()
         finally:
             self._end()
             os.close(keeper)
@@ -192,7 +194,8 @@ class Jail:
             self._end()
 
     def _take(self, report: Ready | Unfit | Report) -> None:
-        lane = next((lane for lane in self._lanes if lane.number == getattr(report, "lane", None) is not None), None)
+        number = getattr(report, "lane", None)
+        lane = next((lane for lane in self._lanes if number is not None and lane.number == number), None)
         step = lane.step if lane else None
         match report:
             case LaneOpened() if self._opening:

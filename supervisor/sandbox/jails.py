@@ -1,59 +1,44 @@
 """The jails of one conversation. They share a loopback and a scratch folder, and a dead one is replaced."""
 
-import fcntl
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Literal
 
 import trio
 
 from moh.policy.actions import FileAccess
 from moh.supervisor.conversations.events import Confinement
-from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox import plans
-from moh.supervisor.sandbox.fence import fence_for
 from moh.supervisor.sandbox.jail import Jail, Lane, R, StepFailed, Watcher
+from moh.supervisor.sandbox.site import Site, new_scratch
 from moh.supervisor.sandbox.step import Step
-from moh.supervisor.settings.values import Settings
+from moh.worker import launcher
 from moh.worker.protocol import Guarantee, Plan, Request
 
 _OPEN_SECONDS = 5
 
 
-def new_scratch() -> str:
-    path = f"{os.path.realpath(os.environ.get('TMPDIR') or '/tmp')}/moh-{os.urandom(4).hex()}"
-    try:
-        os.mkdir(path, 0o700)
-    except OSError as error:
-        raise Failure(
-            f"cannot make the scratch folder {path}: {error.strerror}. Set TMPDIR to another place."
-        ) from None
-    return path
-
-
 class Jails:
-    def __init__(self, settings: Settings, nursery: trio.Nursery) -> None:
-        self._settings, self._nursery = settings, nursery
-        self.fence = fence_for(settings, new_scratch())
-        # The last worker to end removes the folder, once this lock is gone: also if moh is killed.
-        self._scratch_lock = os.open(self.fence.private_tmp, os.O_DIRECTORY)
-        fcntl.flock(self._scratch_lock, fcntl.LOCK_SH)
-        self.plan = plans.fenced_plan(settings, self.fence)
-        self._fenced = True
+    def __init__(self, site: Site, nursery: trio.Nursery) -> None:
+        self._site, self._nursery = site, nursery
+        self.fence, self.plan = site.fence, site.plan()
+        self._fenced = site.first_plan.fenced
         self._all: list[Jail] = []
         self._standing: dict[bool, Jail] = {}  # By whether it is fenced.
         self._idle: Lane | None = None
         self._namespaces: list[int] = []
         self._starting = trio.Lock()
 
-    async def open(self, watcher: Watcher, *, fenced: bool, warm: bool) -> Confinement:
+    async def open(self, watcher: Watcher, *, warm: bool) -> Confinement:
         """With `warm`, a shell is made ready for the first command."""
-        self._watcher, self._fenced = watcher, fenced
-        jail = await self._standing_jail()
+        self._watcher = watcher
+        self._standing[self._fenced] = jail = Jail(
+            self._site.first_plan, self._site.first_worker, watcher, self._nursery
+        )
+        self._all.append(jail)
+        ready, self._namespaces = await jail.started()
         if warm:
             self._idle = await jail.lane(Step(None))
-        ready = self._ready
         given = tuple(name for name in Guarantee if name not in ready.missing)
         mechanism: Literal["namespaces", "landlock"] = "namespaces" if ready.namespaces else "landlock"
         return Confinement(mechanism, ready.landlock_abi, given, tuple(sorted(ready.missing)))
@@ -66,15 +51,13 @@ class Jails:
 
     async def start(self, plan: Plan, *, single_use: bool = False, share: bool = True) -> Jail:
         """With `share`, it is on the conversation's loopback."""
-        jail = Jail(plan, self._watcher, self._nursery, single_use=single_use)
+        jail = Jail(plan, launcher.launch(), self._watcher, self._nursery, single_use=single_use)
         self._all = [*(other for other in self._all if other.alive), jail]
         try:
-            self._ready, namespaces = await jail.start(self._namespaces if share else ())
+            _, namespaces = await jail.started(self._namespaces if share else [])
         except BaseException:
             jail.hang_up()
             raise
-        if share and not self._namespaces:
-            self._namespaces, namespaces = namespaces, []
         for fd in namespaces:
             os.close(fd)
         return jail
@@ -87,8 +70,7 @@ class Jails:
     async def _standing_jail(self) -> Jail:
         async with self._starting:
             while not ((jail := self._standing.get(fenced := self._fenced)) and jail.alive):
-                plan = self.plan if fenced else plans.unfenced(self.plan, self._settings)
-                self._standing[fenced] = await self.start(plan)
+                self._standing[fenced] = await self.start(self._site.plan(fenced=fenced))
                 await self.set_fenced(self._fenced)  # The level may have changed meanwhile.
             return jail
 
@@ -138,7 +120,7 @@ class Jails:
             await (self.give_back(lane) if answered else lane.close())
 
     async def close(self) -> None:
-        os.close(self._scratch_lock)
+        self._site.release()
         for jail in self._all:
             jail.hang_up()
         for jail in self._all:
@@ -147,5 +129,3 @@ class Jails:
             await self._idle.close()
         for fd in self._namespaces:
             os.close(fd)
-        with suppress(OSError):  # If no worker ever started.
-            os.rmdir(self.fence.private_tmp)

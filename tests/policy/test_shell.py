@@ -36,7 +36,7 @@ NAMED = ["bash:git status", "bash:git commit", "bash:cat", "bash:echo", "bash:["
         'git commit -m "$(cat <<\'EOF\'\nDon\'t (really) stop\n\n`a` "b"\nEOF\n)" && git status',
         "cat < src/app.py",
         "cat <<< word",
-        'echo a > /tmp/a; echo b > ~/b; echo c > "$HOME/c"; echo d > $TMPDIR/d',
+        "echo a > /tmp/a; echo d > $TMPDIR/d",
     ],
 )
 def test_ordinary_shell_causes_no_question(text):
@@ -51,6 +51,7 @@ def test_ordinary_shell_causes_no_question(text):
         *("GIT_PAGER=less git status", "CI=$(make) git status", "LC_ALL=zh_CN.GBK; git status", "git -C . status"),
         *("git $X", "git sta*", "cd /tmp && git status", "cd && git status", "cd $X && git status", "cd src/out"),
         *("cd src; git status > out.txt", 'git status > "$f"', "git status > src/*", "git status > '~/a'"),
+        *("git status > ~/.gitconfig", 'git status > "$HOME/c"'),
         *("git status > /dev/tcp/example.com/80", "git status > /proc/self/cwd/src/a", "git status > src/out/a"),
         *("https_proxy=a; git status", "git status\r\n", "case a in a) git status;; esac", "cat < /etc/hosts"),
     ],

@@ -31,7 +31,7 @@ def test_a_turn_with_refusals_completes_and_never_reads_stdin(place):
     )
     assert [log.read_text() for log in place.moh_home.rglob("*.jsonl")] == [done.stdout]
     assert done.stderr.startswith(
-        "Look\\x1b[2J\n✓ read a\n◌ permission bash · git push\n✕ denied · no one to ask in a headless run\n"
+        "  Look\\x1b[2J\n✓ read a\n◌ permission bash · git push\n✕ denied · no one to ask in a headless run\n"
     )
     assert done.stderr.endswith("To allow what was refused: --allow 'bash:git push' --allow 'write:src/**'\n")
 

@@ -10,7 +10,8 @@ def outcomes(place, attempts, *flags):
     lines = [f"bash -c {shlex.quote(text)} >&2 </dev/null; echo $?" for text in attempts]
     place.write(".git/attempts", "\n".join(lines))
     done = place.exec("bash .git/attempts", *flags)
-    assert len(codes := done.stdout.split()) == len(attempts), done.stderr
+    codes = done.stdout.split()
+    assert len(codes) == len(attempts), done.stderr
     print(done.stderr)
     return {text: code == "0" for text, code in zip(attempts, codes, strict=True)}
 

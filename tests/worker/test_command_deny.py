@@ -11,7 +11,7 @@ def test_a_denied_command_starts_under_no_program(anywhere):
         *("--deny", "bash:git push", "--deny", "bash:touch"),
         fails=[
             "make",
-            """/usr/bin/python3 -c 'import subprocess; subprocess.run(["git", "push", "origin", "main"], check=True)'""",
+            """python3 -c 'import subprocess; subprocess.run(["git", "push", "origin", "main"], check=True)'""",
             """/usr/bin/python3 -c 'import os; os.execve(os.open("/usr/bin/touch", 0), ["x", "made"], {})'""",
             """node -e 'require("child_process").execFileSync("git", ["-C", ".", "push", "origin", "main"])'""",
             "git -c alias.up=push up origin main",

@@ -59,7 +59,7 @@ def test_everyday_work_does_not_notice(anywhere):
             "python3 -m venv --without-pip .venv && .venv/bin/python -V",
             "make -j2 && ./app",
             "npm install --offline --no-audit ./dep.tgz && node test.js",
-            "mkdir in out && install -m751 new in/a && tar cf - in | tar xpf - -C out && stat -c %a out/in/a | grep 751",
+            "mkdir in out && install -m751 new in/a && tar c in | tar xp -C out && stat -c %a out/in/a | grep 751",
             "ssh -G example.invalid | grep 'hostname example.invalid'",
             "strace -fo trace cat new && grep open trace",
             "whoami && nproc && echo $(mktemp -d)",

@@ -68,7 +68,7 @@ def test_commands_signal_and_inspect_each_other_and_nothing_else(anywhere):
                     "kill -0 -- -1",
                     "pkill -0 -f moh.worker.mai[n]",
                 ),
-                """/usr/bin/python3 -c 'import fcntl, termios, pty; fcntl.ioctl(pty.openpty()[1], termios.TIOCSTI, b"x")'""",
+                """python3 -c 'import fcntl, termios, pty; fcntl.ioctl(pty.openpty()[1], termios.TIOCSTI, b"x")'""",
             ],
             works=[
                 "sleep 9 & renice 5 -p $! && kill $!",

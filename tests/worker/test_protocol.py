@@ -8,7 +8,7 @@ from msgspec import json
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Jail
 from moh.supervisor.sandbox.step import Step
-from moh.worker import launcher, protocol
+from moh.worker import protocol
 from moh.worker.protocol import BadFrame, Barred, Dial, Exited, LaneOpened, Ready, Reply, Report, Text, Unframer, frame
 from tests.fuzzing import rounds
 
@@ -55,16 +55,13 @@ def test_an_oversized_frame_is_refused_by_its_header():
         (False, b"\xff" * 4),
     ],
 )
-async def test_a_malformed_or_out_of_turn_message_ends_the_worker(monkeypatch, nursery, on_lane, data):
+async def test_a_malformed_or_out_of_turn_message_ends_the_worker(nursery, on_lane, data):
     ours, worker = socket.socketpair()
-    pid = os.posix_spawnp("true", ["true"], {})
-    stand_in = SimpleNamespace(control=ours.detach(), pid=pid, errors=os.memfd_create("errors"))
-    monkeypatch.setattr(launcher, "launch", lambda: stand_in)
-    jail = Jail(Text("a plan"), None, nursery)
+    stand_in = SimpleNamespace(control=ours.detach(), pid=os.getpid(), errors=os.memfd_create("errors"))
+    jail = Jail(None, stand_in, None, nursery)
     protocol.send(worker, Ready(False, 1, frozenset()))
-    await jail.start(())
+    await jail.started()
     lane = await jail.lane(Step(None))
-    protocol.receive(worker, json.Decoder(Text))
     _, (channel, *_) = protocol.receive(worker, json.Decoder(protocol.OpenLane))
     os.write(channel if on_lane else worker.fileno(), data)
     if on_lane:

@@ -104,10 +104,14 @@ def end_all() -> None:
 class Lanes:
     def __init__(self, foreman: int) -> None:
         self.foreman = foreman
+        self.finder = 0  # The foreman's one child that is no runner.
+
+    def _is_runner(self, process: Process) -> bool:
+        return process.parent == self.foreman and process.pid != self.finder
 
     def of(self, pid: int) -> int | None:
-        return next((process.pid for process in lineage(pid) if process.parent == self.foreman), None)
+        return next((process.pid for process in lineage(pid) if self._is_runner(process)), None)
 
     def is_command(self, pid: int) -> bool:
         """Whether a runner started this process or thread, directly or not."""
-        return any(depth and process.parent == self.foreman for depth, process in enumerate(lineage(pid)))
+        return any(depth and self._is_runner(process) for depth, process in enumerate(lineage(pid)))

@@ -1,0 +1,54 @@
+"""A turn with nobody to ask. stdout is the events as JSON lines; stderr is for people."""
+
+from textwrap import indent
+
+from moh.supervisor.conversations.describe import Describer
+from moh.supervisor.conversations.events import AssistantMessage, Done, Event
+from moh.supervisor.conversations.log import LogFailure
+from moh.supervisor.engine.client import Answer, No, Question
+from moh.supervisor.engine.engine import open_engine
+from moh.supervisor.engine.signals import run_until_signal
+from moh.supervisor.providers.routes import open_model
+from moh.supervisor.sandbox.passthrough import write_all
+from moh.supervisor.sandbox.site import Site
+from moh.supervisor.terminal import tell
+
+
+class Headless:
+    def __init__(self) -> None:
+        self._describer = Describer()
+
+    async def answer(self, question: Question) -> Answer:
+        return No("no one to ask in a headless run")
+
+    def show_event(self, event: Event, line: bytes) -> None:
+        try:
+            write_all(1, line)
+        except OSError as error:  # As with the log, no action may follow that is not on record.
+            raise LogFailure(f"cannot write events to stdout: {error.strerror}. Go on with --resume.") from None
+        self.describe(event)
+
+    def describe(self, event: Event) -> None:
+        if isinstance(event, AssistantMessage) and event.text.strip():
+            tell(indent(event.text.strip(), "  "))  # So that a reply cannot pose as one of moh's lines.
+        elif description := self._describer.describe(event):
+            tell(description)
+
+    def show_text(self, text: str) -> None:
+        """The whole reply is shown when it is complete."""
+
+    def show_output(self, call_id: str, text: str) -> None:
+        """The result's event holds the output."""
+
+
+def run_turn(site: Site, prompt: str, resume: str | None, max_iterations: int) -> int:
+    client, model = Headless(), open_model(site.settings, None)
+
+    async def turn() -> int:
+        async with open_engine(site.settings, client, resume, site=site, model=model, attended=False) as engine:
+            if await engine.turn(prompt, max_iterations):
+                return 0
+            client.describe(Done(engine.remedies))
+            return 1
+
+    return run_until_signal(turn)

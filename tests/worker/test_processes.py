@@ -1,0 +1,20 @@
+import os
+import subprocess
+
+import psutil
+
+from moh.worker.warden.processes import Lanes
+
+
+def test_only_what_a_runner_started_is_a_command():
+    """The finder's ripgrep is outside the filter that pauses, so no command may be let into its memory."""
+    start = {"args": ["sh", "-c", "(echo >&2; exec cat); true"], "stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(**start) as runner, subprocess.Popen(**start) as finder:
+        lanes = Lanes(os.getpid())
+        lanes.finder = finder.pid
+        runner.stderr.readline(), finder.stderr.readline()
+        command, search = (psutil.Process(parent.pid).children()[0].pid for parent in (runner, finder))
+        verdicts = [lanes.is_command(pid) for pid in (command, runner.pid, search, finder.pid, os.getpid())]
+        assert verdicts == [True, False, False, False, False]
+        assert (lanes.of(command), lanes.of(search)) == (runner.pid, None)
+        runner.stdin.close(), finder.stdin.close()
