@@ -103,7 +103,9 @@ class NetworkJudge:
             default = Verdict(Decision.ASK, None, "default", f"no rule allows {subject}")
         else:
             default = Verdict(Decision.ALLOW, None, "default", f"{subject} only reads")
-        rule = winner([rule for rule in self._rules[tool] if _page_matches(rule, verb, url)], _narrower_pages)
+        rule, reading = self._page_rule(tool, verb, url), self._page_rule("fetch", None, url)
+        if reading and reading.effect is Effect.DENY and reading.pattern:  # Denied pages stay so in the browser.
+            rule = reading
         verdict = self._settle(rule, subject, default, f"{tool}:{url.origin}/**" if url else None)
         if url is None or verdict.decision is Decision.DENY:
             return verdict
@@ -111,6 +113,9 @@ class NetworkJudge:
         if connection.decision is Decision.ALLOW:
             return verdict
         return replace(max(verdict, connection, key=strictness), remedies=connection.remedies + verdict.remedies)
+
+    def _page_rule(self, tool: str, verb: str | None, url: Url | None) -> Rule | None:
+        return winner([rule for rule in self._rules[tool] if _page_matches(rule, verb, url)], _narrower_pages)
 
     def _settle(self, rule: Rule | None, subject: str, default: Verdict, remedy: str | None) -> Verdict:
         verdict = by_rule(rule, subject) if rule else default

@@ -70,11 +70,17 @@ class Gate:
         details: Mapping[str, object] | None = None,
         illustrate: Illustrate | None = None,
         own_server: bool = False,
+        insist: str | None = None,
     ) -> Clearance:
-        """`details` are for extensions, and `illustrate` adds to a question what the person should see."""
+        """`details` are for extensions, and `illustrate` adds to a question what the person should see.
+
+        With `insist`, which gives the reason, the person is asked even where a rule allows.
+        """
         while True:
             policy, facts = self.policy, facts_for(self.policy, action)
             verdict = policy.judge(action, facts, own_server=own_server)
+            if insist and verdict.decision is not Decision.DENY:
+                verdict = Verdict(Decision.ASK, None, "limit", insist, grants=verdict.grants)
             objections = (
                 [] if verdict.decision is Decision.DENY else await self._extensions.consult(action, facts, details)
             )

@@ -12,10 +12,10 @@ from typing import Annotated, Literal, Self
 from msgspec import Meta, json
 from msgspec.structs import replace
 
-from moh.policy.actions import Browse, Fetch, FileAccess
+from moh.policy.actions import Browse, FileAccess
 from moh.policy.patterns import ACTING
 from moh.policy.urls import decode, parse_url
-from moh.policy.verdicts import Decision, Level, Verdict
+from moh.policy.verdicts import Decision, Level
 from moh.supervisor.conversations.events import Image
 from moh.supervisor.engine.client import Question
 from moh.supervisor.engine.facts import fact, judge
@@ -90,7 +90,6 @@ class _Call:
             return replace(question, editable=tool.url)
 
         if self._verb == "navigate" and tool.url:  # Before Chromium is started for it.
-            self._require_readable(tool.url)
             await web.clear(shop, self._step, Browse("navigate", tool.url), as_editable)
             self._documents[_document(tool.url)] = True
         async with shop.chromium.in_use(shop.jails, shop.settings.chromium, self._step, self._may_load):
@@ -113,12 +112,6 @@ class _Call:
             image = Image("image/jpeg", b64encode(done.content).decode())
         return Outcome(f"Page: {done.tab[:2000]}\n{web.part(done.text, tool.offset)}".strip(), image=image)
 
-    def _require_readable(self, url: str) -> None:
-        """Pages that a `fetch` rule denies by their address are not to be read this way either."""
-        verdict = web.verdict_on(self._shop.gate, Fetch(url))
-        if verdict.decision is Decision.DENY and (verdict.rule or "").startswith("fetch:"):
-            raise self._shop.gate.refuse(self._step.call_id, Fetch(url), verdict)
-
     async def _may_load(self, url: str) -> bool:
         async def illustrate(question: Question) -> Question:
             return replace(question, detail="A link, a redirect, a frame or a script of the page leads there.")
@@ -129,7 +122,6 @@ class _Call:
                 return False
             self._documents[key] = False
             try:
-                self._require_readable(url)
                 await web.clear(self._shop, self._step, Browse("navigate", url), illustrate)
                 self._documents[key] = True
             except Refused as refusal:
@@ -149,7 +141,6 @@ class _Call:
         """The other frames of a page, and whatever it became meanwhile."""
         for source in done.sources:
             if (url := source.removeprefix("blob:").partition("#")[0]).startswith("http"):
-                self._require_readable(url)
                 action = Browse(self._verb, url)
                 decision = web.verdict_on(self._shop.gate, action).decision
                 # The yes to a download is for the file, wherever the site keeps it.
@@ -202,14 +193,10 @@ class _Call:
 
         async def illustrate(question: Question) -> Question:
             detail = fate + (", in place of the present file." if found.exists and file.tool == "write" else ".")
-            return replace(question, resolved=found.resolved, detail=detail, always=() if leaves else question.always)
+            return replace(question, resolved=found.resolved, detail=detail)
 
-        if leaves and (verdict.decision is Decision.ALLOW or not gate._attended):
-            reason = f"uploading {found.resolved} is from outside the project, which is asked about every time"
-            question = Question(file, Verdict(Decision.ASK, None, "limit", reason, grants=verdict.grants))
-            async with gate._one_question:
-                await gate._ask(call_id, question, illustrate)
-        clearance = await gate.clear(call_id, file, illustrate=illustrate)
+        reason = f"uploading {found.resolved} is from outside the project, which is asked about every time"
+        clearance = await gate.clear(call_id, file, illustrate=illustrate, insist=reason if leaves else None)
         if clearance.facts[file.path].resolved != found.resolved:
             raise StepFailed("a link on the path changed meanwhile. Try again")
         return found.resolved, clearance

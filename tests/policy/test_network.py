@@ -159,3 +159,8 @@ def test_an_always_for_a_name_does_not_follow_it_to_a_private_address():
 def test_only_an_allow_list_suggests_adding_a_host():
     assert judge("net:a.example:80", deny=["net"]).remedies == ("net:a.example:80",)
     assert judge("net:a.example:80", deny=["net:a.example"]).remedies == ()
+
+
+def test_pages_denied_to_fetch_are_denied_to_the_browser():
+    assert decide("browser:navigate https://a.example/b", ["browser"], ["fetch:https://a.example/**"]) == "deny"
+    assert decide("browser:navigate https://a.example/b", deny=["fetch"]) == "allow"
