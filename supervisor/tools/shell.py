@@ -22,6 +22,7 @@ from moh.worker.protocol import Exited, RunShell
 
 DEFAULT_SECONDS = 120
 _FIRST_LOOK_SECONDS = 1
+_ABNORMAL = 126  # From this exit code on, a program could not be started or was killed.
 _PATHS = "Paths outside the project, or protected, that it must write. The person is asked."
 _MISSING_PATH = re.compile(r"(?<![\w.])/[^\s:'\"`‘’,;()]+")
 
@@ -89,7 +90,8 @@ class Bash(Tool, frozen=True):
         if exited.code:
             explain_missing(lane, outcome.output)
         if not exited.lingering:
-            await shop.jails.give_back(lane)
+            # A worker that is going down ends a command so, and its lane would cost the next step too.
+            await (lane.close() if exited.code >= _ABNORMAL else shop.jails.give_back(lane))
         elif lane.reusable and not shop.jobs.full:
             job = shop.jobs.adopt(self.command, lane, deadline, exited)
             step.note(f"What it left running is job {job.number}, and ends when the {seconds:g} s are up.")
