@@ -49,7 +49,8 @@ def run(place, *argv, says="", namespaces=True, weigh=False):
         def start():
             if not namespaces:
                 refuse("docker")
-            options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": errors, "process_group": 0}
+            # The scheduler shares time out by session, and sandboxed commands have their own.
+            options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": errors, "start_new_session": True}
             return now(), subprocess.Popen(argv, cwd=place.project, env=place.env, **options)
 
         # A seccomp filter binds only the thread that loads it, and is in place before the clock starts.
