@@ -5,7 +5,7 @@ from textwrap import indent
 from moh.supervisor.conversations.describe import Describer
 from moh.supervisor.conversations.events import AssistantMessage, Done, Event
 from moh.supervisor.conversations.log import LogFailure
-from moh.supervisor.engine.client import Answer, No, Question
+from moh.supervisor.engine.client import Answer, Client, No, Question
 from moh.supervisor.engine.engine import open_engine
 from moh.supervisor.engine.signals import run_until_signal
 from moh.supervisor.providers.routes import open_model
@@ -14,7 +14,7 @@ from moh.supervisor.sandbox.site import Site
 from moh.supervisor.terminal import tell
 
 
-class Headless:
+class Headless(Client):
     def __init__(self) -> None:
         self._describer = Describer()
 
@@ -33,12 +33,6 @@ class Headless:
             tell(indent(event.text.strip(), "  "))  # So that a reply cannot pose as one of moh's lines.
         elif description := self._describer.describe(event):
             tell(description)
-
-    def show_text(self, text: str) -> None:
-        """The whole reply is shown when it is complete."""
-
-    def show_output(self, call_id: str, text: str) -> None:
-        """The result's event holds the output."""
 
 
 def run_turn(site: Site, prompt: str, resume: str | None, max_iterations: int) -> int:

@@ -9,7 +9,7 @@ import trio
 
 from moh.supervisor.conversations.describe import Describer
 from moh.supervisor.conversations.events import Done, Event, ToolResult
-from moh.supervisor.engine.client import Answer, No, Once, Question
+from moh.supervisor.engine.client import Answer, Client, No, Once, Question
 from moh.supervisor.engine.engine import PERSONS_SECONDS, open_engine
 from moh.supervisor.engine.signals import run_until_signal
 from moh.supervisor.errors import Failure
@@ -37,7 +37,7 @@ class Streamed(Bash, frozen=True):
         return outcome
 
 
-class Terminal:
+class Terminal(Client):
     def __init__(self) -> None:
         self.attended = os.isatty(0) and os.isatty(2)
         self._describer = Describer()
@@ -63,12 +63,6 @@ class Terminal:
         if description and not spoke_for_itself:
             console.tidy(new_line=True)
             tell(f"moh: {description}")
-
-    def show_text(self, text: str) -> None:
-        """There is no model."""
-
-    def show_output(self, call_id: str, text: str) -> None:
-        """The streams are passed along as they are."""
 
 
 def run_command(site: Site, command: str, timeout: int | None, paths: tuple[str, ...]) -> int:

@@ -15,9 +15,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moh.policy.rules import Effect, Origin, parse_rule
-from moh.supervisor.conversations.events import Confinement, Event, ToolResult
+from moh.supervisor.conversations.events import Confinement, ToolResult
 from moh.supervisor.doctor import probes
-from moh.supervisor.engine.client import Answer, No, Question
+from moh.supervisor.engine.client import Answer, Client, No, Question
 from moh.supervisor.engine.engine import Engine, open_engine
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox.jail import UnfitMachine
@@ -42,15 +42,9 @@ class Finding(Struct, frozen=True, rename="camel"):
     fix: str | None
 
 
-class _Silent:
+class _Silent(Client):
     async def answer(self, question: Question) -> Answer:
         return No()
-
-    def show_event(self, event: Event, line: bytes) -> None: ...
-
-    def show_text(self, text: str) -> None: ...
-
-    def show_output(self, call_id: str, text: str) -> None: ...
 
 
 class Trial:

@@ -1,7 +1,5 @@
 """What the engine needs of whoever drives it. The interface, `run` and `exec` differ only in this."""
 
-from typing import Protocol
-
 from msgspec import Struct
 
 from moh.policy.actions import Action
@@ -40,9 +38,12 @@ class No(Struct, frozen=True):
 Answer = Once | Always | Edited | No
 
 
-class Client(Protocol):
+class Client:
+    """A subclass leaves out what it does not show."""
+
     async def answer(self, question: Question) -> Answer:
         """Called for one question at a time, also between turns. It is cancelled if the question lapses."""
+        raise NotImplementedError
 
     def show_event(self, event: Event, line: bytes) -> None:
         """An event, after it was saved as this JSON line."""

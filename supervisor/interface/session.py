@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from moh.policy.verdicts import Level
 from moh.supervisor.conversations.events import Event, ModelCall
-from moh.supervisor.engine.client import Answer, Question
+from moh.supervisor.engine.client import Answer, Client, Question
 from moh.supervisor.errors import Failure
 from moh.supervisor.interface import status
 from moh.supervisor.interface.levels import NAMES, Dial
@@ -40,7 +40,7 @@ async def _load(module: str) -> ModuleType:
     return await trio.to_thread.run_sync(import_module, module)
 
 
-class Session:
+class Session(Client):
     def __init__(self, args: Namespace, settings: Settings, screen: Screen) -> None:
         self.args, self.settings, self.screen = args, settings, screen
         self.transcript = Transcript(screen)
