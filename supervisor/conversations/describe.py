@@ -19,6 +19,7 @@ from moh.supervisor.conversations.events import (
     Retry,
     ToolCall,
     ToolResult,
+    Truncated,
 )
 from moh.supervisor.terminal import one_line
 
@@ -74,6 +75,8 @@ class Describer:
                 return f"↻ retrying {event.route} in {event.wait_seconds:.1f} s · {event.why}"
             case Fallback():
                 return f"↪ falling back from {event.from_} to {event.to} · {event.why}"
+            case Truncated():
+                return "! the reply was cut off at the model's output limit"
             case Compaction():
                 return "≡ summarised earlier messages to fit the model's window"
             case LevelChanged():

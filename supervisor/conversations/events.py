@@ -78,6 +78,10 @@ class AssistantMessage(BaseEvent, frozen=True, tag="assistant_message"):
     echo: Echo | None = None
 
 
+class Truncated(BaseEvent, frozen=True, tag="truncated"):
+    """The reply before it was cut off at the model's output limit. The model is told so."""
+
+
 class ToolCall(BaseEvent, frozen=True, tag="tool_call"):
     """A call is taken up. One `by` the person (`!command`) belongs to no assistant message."""
 
@@ -181,6 +185,7 @@ Event = (
     SessionStart
     | UserMessage
     | AssistantMessage
+    | Truncated
     | ToolCall
     | PermissionRequested
     | PermissionGranted

@@ -6,11 +6,11 @@ from moh.supervisor.conversations.events import (
     AssistantMessage,
     Compaction,
     Event,
-    ModelCall,
     PermissionGranted,
     PermissionRequested,
     ToolCall,
     ToolResult,
+    Truncated,
     UserMessage,
 )
 from moh.supervisor.providers.model import Message
@@ -20,6 +20,10 @@ OUTCOME_UNKNOWN = (
     "It was not run again. Check the state of things before you repeat it."
 )
 NEVER_STARTED = "The turn was interrupted and this call never started. It changed nothing."
+CUT_OFF = (
+    "[Your reply was cut off at the output limit, and none of its tool calls ran. Go on from where it stopped, "
+    "in smaller steps: write a long file in parts.]"
+)
 SUMMARY_HEADING = "[Earlier messages were summarised to fit your context window. Carry on from this summary.]\n\n"
 
 
@@ -50,9 +54,6 @@ class History:
         self.remembered: list[str] = []  # The rules that the person added with `a`.
         self.request: UserMessage | None = None  # The person's latest message, which compaction keeps.
         self.summary: UserMessage | None = None  # The message that stands for what was compacted.
-        self.model_calls: list[ModelCall] = []  # All of them, through every compaction and resumption.
-        self.input_tokens = 0
-        self.output_tokens = 0
         self._waiting: dict[str, list[_Waiting]] = {}  # By id, which a model may use twice even in one reply.
 
     def add(self, event: Event) -> None:
@@ -76,10 +77,8 @@ class History:
                     call.started = call.granted = True
             case ToolResult() if call := self._oldest(event.call_id):
                 self._add_result(call, event)
-            case ModelCall():
-                self.model_calls.append(event)
-                self.input_tokens += event.usage.input_tokens
-                self.output_tokens += event.usage.output_tokens
+            case Truncated():
+                self.messages.append(UserMessage(CUT_OFF, ts=event.ts))
             case Compaction():
                 self._compact(event)
 

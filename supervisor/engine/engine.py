@@ -25,6 +25,7 @@ from moh.supervisor.conversations.events import (
     SessionStart,
     ToolCall,
     ToolResult,
+    Truncated,
     UserMessage,
 )
 from moh.supervisor.conversations.log import Log
@@ -49,10 +50,7 @@ from moh.supervisor.tools.shell import Bash
 from moh.supervisor.tools.tool import Tool, Workshop
 
 PERSONS_SECONDS = 3600  # The timeout of the person's own commands.
-_STOPS = {
-    "truncated": "the reply was cut off at the model's output limit. Ask it to go on in smaller steps.",
-    "refused": "the model's service declined to answer.",
-}
+MAX_CUT_OFF = 3  # Replies in a row. Each costs the most that a reply can.
 
 
 class Engine:
@@ -70,6 +68,7 @@ class Engine:
         self._gate = Gate(Policy(rules, settings.level, jails.fence), journal, client, self._extensions, attended)
         self._watch = Watch(self._gate, journal, client, nursery, attended)
         self._calls = Calls(Workshop(settings, self._gate, jails, Jobs(nursery)), journal, self._watch)
+        self._how_to_go_on = "Send a message to go on." if attended else "Go on with --resume."
         self._models: list[Model] = []  # The last is in use.
 
     async def start(self, model: Model | None, *, warm: bool) -> None:
@@ -133,17 +132,23 @@ class Engine:
             if not self._models:
                 self.use_model(None)
             self._journal.record(UserMessage(prompt))
+            cut_off = 0
             for _ in range(max_iterations):
                 reply = await self._reply()
                 message = self._journal.add(reply.message)
-                if reply.stop != "complete":
-                    raise Failure(_STOPS[reply.stop])
-                if not message.calls:
-                    self._journal.record(Done(tuple(self._gate.remedies)))
+                if reply.stop == "refused":
+                    raise Failure("the model's service declined to answer. Reword the request, or try another model.")
+                cut_off = cut_off + 1 if reply.stop == "truncated" else 0
+                if cut_off:
+                    self._journal.record(Truncated())
+                    if cut_off == MAX_CUT_OFF:
+                        raise Failure(f"{cut_off} replies in a row were cut off. Ask for a smaller part of the work.")
+                elif not message.calls:
+                    self._journal.record(Done(self.remedies))
                     return True
                 for call in message.calls:
                     await self._take_up(call)
-            raise Failure(f"the turn reached {max_iterations} steps. Go on with --resume, or raise --max-iterations.")
+            raise Failure(f"the turn reached {max_iterations} steps (--max-iterations). {self._how_to_go_on}")
         return False
 
     @property

@@ -29,10 +29,9 @@ def test_messages_are_paired_at_every_moment():
         assert_paired(history_of(events[:count]).messages)
 
 
-def test_the_example_brings_back_rules_and_totals_past_a_compaction():
+def test_the_example_brings_back_rules_past_a_compaction():
     history = history_of(store.read(str(EXAMPLE)))
     assert history.remembered == ["bash:make check"]
-    assert (history.input_tokens, history.output_tokens, len(history.model_calls)) == (15500, 440, 3)
 
 
 def test_only_a_call_that_may_have_run_has_an_unknown_outcome():

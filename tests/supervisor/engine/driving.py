@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from itertools import count
 
 from moh.supervisor.conversations.events import AssistantMessage, Call, ToolResult
+from moh.supervisor.engine.client import Client
 from moh.supervisor.engine.engine import open_engine
 from moh.supervisor.main import parse
 from moh.supervisor.providers.model import Reply
@@ -13,7 +14,7 @@ from moh.supervisor.settings.load import load
 _ids = count()
 
 
-class Script:
+class Script(Client):
     """Both the engine's Client and its Model."""
 
     route = "scripted/model"
@@ -36,17 +37,12 @@ class Script:
         return answer() if callable(answer) else answer
 
     async def reply(self, request, record, show_text):
-        self.system = request.system
-        return Reply(AssistantMessage("", self.replies.pop(0)), "complete")
+        self.system, self.messages = request.system, list(request.messages)
+        reply = self.replies.pop(0)
+        return reply if isinstance(reply, Reply) else Reply(AssistantMessage("", reply), "complete")
 
     def show_event(self, event, line):
         self.events.append(event)
-
-    def show_text(self, text):
-        pass
-
-    def show_output(self, call_id, text):
-        pass
 
     async def aclose(self):
         pass

@@ -5,7 +5,9 @@ import pytest
 import trio
 
 from moh.policy.verdicts import Level
-from moh.supervisor.conversations.events import Cancelled, ToolResult
+from moh.supervisor.conversations.events import AssistantMessage, Call, Cancelled, ToolResult
+from moh.supervisor.conversations.history import CUT_OFF
+from moh.supervisor.providers.model import Reply
 from tests.supervisor.engine.driving import conversation
 from tests.supervisor.tools.using import bash, job, read, sleepers
 
@@ -63,6 +65,19 @@ async def test_a_killed_worker_costs_one_step_at_most(here, generation):
         (shell,) = (each for each in psutil.Process().children(recursive=True) if each.name() == "bash")
         shell.parents()[generation].kill()
         assert [(await talk.do(read("a"))).output for _ in range(5)].count("1\ttext") >= 4
+
+
+async def test_a_reply_that_is_cut_off_is_carried_on_but_not_for_ever(here):
+    cut, step = Reply(AssistantMessage("half"), "truncated"), (Call("a", "job", '{"action": "list"}'),)
+    async with conversation(here) as talk:
+        talk.replies = [cut, cut, step, cut, cut, ()]
+        assert await talk.engine.turn("go", 50)
+        assert [message.text for message in talk.messages[:3]] == ["go", "half", CUT_OFF]
+        talk.replies = [cut, cut, cut, Reply(AssistantMessage("No."), "refused")]
+        assert not await talk.engine.turn("go", 50)
+        assert "3 replies in a row" in talk.events[-1].message
+        assert not await talk.engine.turn("go", 50)
+        assert "declined" in talk.events[-1].message
 
 
 async def test_a_cancelled_turn_ends_its_command_and_the_conversation_goes_on(here):
