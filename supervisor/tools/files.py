@@ -16,6 +16,9 @@ from moh.supervisor.tools.tool import Outcome, Tool, Workshop
 from moh.worker.protocol import ChangeFile, Preview, ReadFile, Replace, Search, Stale, Text
 
 SECONDS = 120
+_UNREAD = "absent"  # The version that the worker gives a file when it has not seen any content.
+_OVERWRITES = "This file exists, but moh may not read it. All that is in it now will be lost."
+_CHANGED = "Asked again: the file changed after the last diff was shown."
 Path = Annotated[str, Meta(min_length=1, max_length=4096, pattern="^[^\\x00]*$")]
 
 
@@ -94,23 +97,28 @@ class _Change:
         self._action = FileAccess(tool, shop.absolute(path))
         self._shown: ChangeFile | None = None
         self._failure: StepFailed | None = None
+        self._again = False
 
     async def _illustrate(self, question: Question) -> Question:
-        change, path = self._change, fact(self._shop.gate.policy, self._action.path).resolved
+        change, file = self._change, fact(self._shop.gate.policy, self._action.path)
+        path, notes = file.resolved, [_CHANGED] * self._again
         question = replace(question, resolved=path, editable=change if isinstance(change, str) else change.new)
         grants = [FileAccess("read", grant.path) for grant in judge(self._shop.gate.policy, self._action).grants]
         request = ChangeFile(path, change, preview=True)
+        # A write does not need to read the file, so it is no news if the preview may not.
+        step = Unremarked(self._step.call_id) if isinstance(change, str) else self._step
         try:
             with trio.fail_after(SECONDS):
-                preview = await self._shop.jails.ask(self._step, grants, request, Preview)
+                preview = await self._shop.jails.ask(step, grants, request, Preview)
         except StepFailed as failure:
             if not grants or isinstance(change, str):
                 raise  # There is nothing to ask about.
             # Outside the fence, even whether a text is in the file is not the model's to learn unasked.
             self._failure = failure
             return replace(question, detail=f"The edit will fail: {failure}.")
-        self._shown = ChangeFile(path, change, expected=preview.version)
-        return replace(question, diff=preview.diff)
+        unreadable = file.exists and preview.version == _UNREAD
+        self._shown = ChangeFile(path, change, expected=None if unreadable else preview.version)
+        return replace(question, diff=preview.diff, detail="\n".join(notes + [_OVERWRITES] * unreadable) or None)
 
     async def make(self) -> Outcome:
         if self._action.path.endswith("/"):
@@ -128,6 +136,7 @@ class _Change:
                 reply: Text | Stale = await self._shop.jails.ask(self._step, clearance.grants, request, Text, Stale)
                 if isinstance(reply, Text):
                     return Outcome(reply.text)
+            self._again = True
 
 
 class Write(Tool, frozen=True):

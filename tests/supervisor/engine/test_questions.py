@@ -107,12 +107,25 @@ async def test_a_file_that_changed_after_its_diff_is_asked_about_again(here):
     async with conversation(here) as talk:
         await talk.do(edit("a", "one", "1"), meanwhile("echo three >> a"), Once())
         assert ["three" in question.diff for question in talk.questions] == [False, True]
+        assert talk.questions[0].detail is None
+        assert "the file changed" in talk.questions[1].detail
         assert file.read_text() == "1\ntwo\nthree\n"
         await talk.do(write("new", "model\n"), meanwhile("echo mine > new"), No())
         assert "-mine\n" in talk.questions[1].diff
         await talk.do(write("a", "x"), meanwhile("ln -sf other a"), No())
         assert talk.questions[1].resolved == str(other)
     assert ((here.project / "new").read_text(), other.read_text()) == ("mine\n", "one\n")
+
+
+async def test_overwriting_a_file_that_cannot_be_read_is_not_shown_as_creating_it(here):
+    secret = here.write("a.key", "secret\n")
+    async with conversation(here, "--deny", "read:*.key") as talk:
+        result = await talk.do(write("a.key", "new\n"), Once())
+        assert "will be lost" in talk.questions[0].detail
+        assert "secret" not in talk.questions[0].diff
+        assert (result.output, secret.read_text()) == (f"Wrote 4 bytes to {secret}", "new\n")
+        await talk.do(write("b.key", "new\n"), No())
+        assert talk.questions[0].detail is None
 
 
 async def test_the_diff_that_is_shown_is_the_change(here):
