@@ -11,6 +11,7 @@ from moh.supervisor.interface.rows import BAD, DIM, GOOD, PLAIN, Row, clip, exac
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _STYLES = {"+": GOOD, "-": BAD, " ": PLAIN}
+_TAB = "⇥   "
 _BRIEF = 8  # Rows.
 _COMPARED = 200  # Lines that are looked at for the brief form.
 
@@ -56,9 +57,12 @@ def _painted(line: _Line, other: _Line | None) -> Row:
     """Where a line replaces another that is much like it, the part that differs is underlined."""
     text, style = line.text, DIM if line.number is None else _STYLES[line.sign]
     if other:
-        head = _shared(text, other.text)
-        tail = _shared(text[head:][::-1], other.text[head:][::-1])
-        if 2 * (head + tail) >= max(len(text), len(other.text)):
+        was = other.text
+        if text.count("\t") != was.count("\t"):  # Or a tab and four spaces would look alike.
+            text, was = text.replace("\t", _TAB), was.replace("\t", _TAB)
+        head = _shared(text, was)
+        tail = _shared(text[head:][::-1], was[head:][::-1])
+        if 2 * (head + tail) >= max(len(text), len(was)):
             end = len(text) - tail
             parts = ((text[:head], style), (text[head:end], f"{style} bold underline"), (text[end:], style))
             return [fragment for part in parts for fragment in spelled(*part)]

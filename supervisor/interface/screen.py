@@ -105,6 +105,7 @@ class Screen:
         self._finished: deque[Callable[[int], list[Row]]] = deque()
         self._unprinted: deque[Row] = deque()
         self._frame_due = False
+        self.loading = 0  # How many of `load`'s threads are at work.
         self._room = 0  # Rows down to the foot of the terminal, where the status line stays.
         self._above, self._below, self._status = _Rows(), _Rows(), _Rows()
         self._field = BufferControl(input_processors=[_Spelled()], include_default_input_processors=False)
@@ -171,6 +172,17 @@ class Screen:
         self._finished.append(rows)
         self.changed()
 
+    def load(self, needed: Callable[[], None]) -> None:
+        """Runs in a thread what would hold up a key. Nothing is printed until it is done."""
+
+        def loaded(thread: asyncio.Future[None]) -> None:
+            self.loading -= 1
+            self.app.invalidate()
+            thread.result()
+
+        self.loading += 1
+        asyncio.get_running_loop().run_in_executor(None, needed).add_done_callback(loaded)
+
     def changed(self) -> None:
         """Draws again soon. However often it is called, frames leave time for keys."""
         if not self._frame_due and self.app.loop:
@@ -213,6 +225,8 @@ class Screen:
     def _print_finished(self, width: int) -> None:
         # prompt_toolkit's own way to print above would turn the terminal's echo on meanwhile.
         last = self.app.is_done
+        if self.loading and not last:
+            return
         deadline = time.monotonic() + _PRINT_BUDGET
         while self._finished and (last or time.monotonic() < deadline):
             self._unprinted += self._finished.popleft()(width)

@@ -1,5 +1,6 @@
 """The conversation as the person sees it: events become scrollback, and what is still going on is live."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -32,6 +33,7 @@ PAST_SHOWN = 1000  # Events of a resumed conversation.
 _OUTPUT_LINES = {"model": 6, "person": 200}
 _LIVE_CHARACTERS = 2000
 _SAID_CHARACTERS = 4000
+_LANGUAGE = re.compile(r"(?:```|~~~) *([\w+#.-]+)")
 _MARKS = {"✓": GOOD, "✕": BAD}
 
 
@@ -45,6 +47,13 @@ def _markdown(text: str, width: int) -> list[Row]:
     from moh.supervisor.interface.markdown import render
 
     return render(text, width)
+
+
+def _load_highlighters(languages: set[str]) -> None:
+    from moh.supervisor.interface.markdown import render
+
+    for language in languages:
+        render(f"```{language}\n.", 80)
 
 
 def _block(block: Block, width: int) -> list[Row]:
@@ -73,6 +82,8 @@ class Transcript:
         self._screen = screen
         self._describer = Describer()
         self._reply: Blocks | None = None
+        self._tail: list[Row] = []  # The reply's unfinished block, as it was last drawn.
+        self._languages: set[str] = set()
         self._output = ""
         self._request = ""
         self._arguments: dict[str | None, str] = {}  # Of the calls that may yet run as the model wrote them.
@@ -109,7 +120,14 @@ class Transcript:
             self._print_block(block)
         self._screen.changed()
 
+    def _prepare(self, block: Block) -> None:
+        """Markdown, and then each language's highlighter, takes up to 60 ms the first time."""
+        if new := {"", *_LANGUAGE.findall(block.text)} - self._languages:
+            self._languages |= new
+            self._screen.load(partial(_load_highlighters, new))
+
     def _print_block(self, block: Block) -> None:
+        self._prepare(block)
         self._in_steps = False
         self._screen.print(partial(_block, block))
 
@@ -118,7 +136,7 @@ class Transcript:
             self.show_text("\n")
             if (tail := self._reply.tail()).text.strip():
                 self._print_block(tail)
-        self._reply = None
+        self._reply, self._tail = None, []
 
     def show_output(self, text: str) -> None:
         self._output = (self._output + text[-_LIVE_CHARACTERS:])[-_LIVE_CHARACTERS:]
@@ -198,5 +216,8 @@ class Transcript:
             heading = clip([(ACCENT, "▸ "), *spelled(f"{self.call.tool} {self.call.summary[:width]}")], width)
             return [*([] if self._in_steps else [[]]), heading, *_output(self._output, _OUTPUT_LINES["model"], width)]
         if self._reply and (tail := self._reply.tail()).text.strip():
-            return _block(Block(tail.text[-_LIVE_CHARACTERS:], tail.continues), width)
+            self._prepare(block := Block(tail.text[-_LIVE_CHARACTERS:], tail.continues))
+            if not self._screen.loading:
+                self._tail = _block(block, width)
+            return self._tail
         return []

@@ -54,6 +54,7 @@ def test_content_cannot_pass_for_a_diffs_headers():
 def test_the_changed_part_of_a_line_stands_out():
     rows = diff_rows("@@ -1,2 +1,2 @@\n-if a < b:\n-x = 1\n+if a <= b:\n+x = 1 \n", 80)
     assert [part for row in rows for style, part in row if "underline" in style and part] == ["=", " "]
+    assert text(diff_rows("@@ -1 +1 @@\n-\tcc\n+    cc\n", 80)) == ["1 - ⇥   cc", "1 +     cc"]
 
 
 @pytest.mark.parametrize(
