@@ -1,6 +1,7 @@
 """Carrying out one tool call. Whatever goes wrong with it costs that step, and becomes its result."""
 
 import time
+from contextlib import suppress
 
 import trio
 
@@ -25,8 +26,18 @@ class Calls:
         self._journal.record(ToolCall(call_id, tool.name, tool.summary(), "person" if by_person else "model"))
         step = self._watch.current = Step(call_id, by_person=by_person)
         started = time.perf_counter()
-        outcome = await self._outcome(tool, step)
-        notes = [f"Exit code {outcome.exit_code}."] * bool(outcome.exit_code and not by_person) + step.take_notes()
+        try:
+            outcome = await self._outcome(tool, step)
+        except trio.Cancelled:
+            if (printed := self._shop.cut_short.pop(step, None)) is not None:
+                step.note("The command was interrupted, and may have done part of its work.")
+                with suppress(LogFailure):  # The turn's end will meet the same failure.
+                    self._finish(call_id, tool, step, Outcome(printed, "interrupted"), started)
+            raise
+        return self._finish(call_id, tool, step, outcome, started)
+
+    def _finish(self, call_id: str, tool: Tool, step: Step, outcome: Outcome, started: float) -> ToolResult:
+        notes = [f"Exit code {outcome.exit_code}."] * bool(outcome.exit_code and not step.by_person) + step.take_notes()
         output = outcome.output
         if notes:
             output += "\n" * (output[-1:] not in ("", "\n")) + "\n".join(f"[{note}]" for note in notes)

@@ -69,7 +69,7 @@ class Composer(View):
         self._screen.open(reader.manual("keys", self._screen.close))
 
     def _last_output(self) -> None:
-        text = "\n".join(output_lines(self._session.transcript.last_output)) or "No step has given any output yet."
+        text = "\n".join(output_lines(self._session.transcript.last_output)) or "There is no output to show."
         name = "the last step's output"
         self._screen.open(reader.Reader([name], name, lambda _, width: paragraph(text, width), self._screen.close))
 

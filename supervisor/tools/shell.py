@@ -79,7 +79,12 @@ class Bash(Tool, frozen=True):
         """Runs it in the foreground. The lane is then given back, closed, or a job's."""
         step, seconds = lane.step, self.timeout or DEFAULT_SECONDS
         deadline = trio.current_time() + seconds
-        if (exited := await _wait_for(self.command, lane, deadline)) is None:
+        try:
+            exited = await _wait_for(self.command, lane, deadline)
+        except trio.Cancelled:
+            shop.cut_short[step] = lane.output()
+            raise
+        if exited is None:
             if step.limit:
                 return Outcome(lane.output(), "error", 128 + signal.SIGKILL)
             step.note(f"The command was ended at its timeout of {seconds:g} s.")

@@ -83,10 +83,11 @@ async def test_a_reply_that_is_cut_off_is_carried_on_but_not_for_ever(here):
 async def test_a_cancelled_turn_ends_its_command_and_the_conversation_goes_on(here):
     async with conversation(here, "--allow", "bash") as talk:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(talk.do, bash("sleep 300 | cat"))
+            nursery.start_soon(talk.do, bash("echo so far; sleep 300 | cat"))
             await asleep(here)
             nursery.cancel_scope.cancel()
         result, end = talk.events[-2:]
         assert (type(result), result.status, type(end)) == (ToolResult, "interrupted", Cancelled)
+        assert result.output.startswith("so far\n[The command was interrupted")
         assert not sleepers(here)
         assert (await talk.do(bash("echo on"))).output == "on\n"
