@@ -66,13 +66,20 @@ def parse_glob(names: Sequence[str], deep: bool) -> Glob:
 
 def escape(text: str) -> str:
     """A glob that matches this text alone."""
-    return re.sub(r"[\\\[*?{$]|^[!~\s]|\s\Z", r"\\\g<0>", text)
+    return re.sub(r"[\\\[*?{$]|^[!~'\"“‘\s]|\s\Z", r"\\\g<0>", text)
 
 
 def literal(name: str) -> str | None:
     """The one name that this glob matches, if it has no wildcard."""
     skeleton = _skeleton(name)
     return None if _WILD in skeleton else skeleton
+
+
+def split_literal(glob: Glob) -> tuple[str, Glob]:
+    """The path that its leading names spell with no wildcard, and the rest."""
+    plain = [literal(name) for name in glob.names] + [None]
+    count = plain.index(None)
+    return "/".join(filter(None, plain[:count])), Glob(glob.names[count:], glob.deep)
 
 
 def _check(name: str) -> None:

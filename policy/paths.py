@@ -12,7 +12,7 @@ from moh.policy.fence import Fence, Zone, within
 from moh.policy.globs import ANY_DEPTH, Glob, escape
 from moh.policy.patterns import Paths
 from moh.policy.precedence import winner
-from moh.policy.rules import Effect, Rule, folder_of, normalise
+from moh.policy.rules import Effect, Rule, folder_of, folders_of
 
 Tool = Literal["read", "write", "edit"]
 
@@ -93,9 +93,7 @@ class PathRules:
         if paths.anchor == "anywhere":
             assert paths.glob.names[:1] in ((), (ANY_DEPTH,))
             return [_Cover(rule, None, paths.glob, needle)]
-        folders = [folder_of(paths, self._fence)]
-        if paths.anchor == "root" and rule.effect is Effect.DENY:
-            folders.append(normalise(self._fence.project + folders[0]))
+        folders = folders_of(paths, self._fence) if rule.effect is Effect.DENY else [folder_of(paths, self._fence)]
         # The names that lead to the project are in nearly every path, so they make a poor needle.
         return [
             _Cover(rule, folder, paths.glob, max(folder.removeprefix(self._fence.project), needle, key=len))

@@ -13,7 +13,7 @@ from typing import Literal
 from msgspec import Struct
 
 from moh.policy import addresses, urls
-from moh.policy.globs import ANY_DEPTH, Glob, escape, literal, parse_glob
+from moh.policy.globs import ANY_DEPTH, Glob, escape, literal, parse_glob, split_literal
 
 LOOKING = ("navigate", "snapshot", "read", "console", "scroll", "back", "screenshot")
 ACTING = ("click", "type", "select", "press", "upload", "download")
@@ -71,6 +71,8 @@ def parse_words(text: str, denying: bool) -> Words:
         raise ValueError("a command's words take no wildcard; the first words alone cover all that follows them")
     if re.search(r"""['"\\]""", bare):
         raise ValueError("a quote is not closed")
+    if re.search("[“”‘’]", bare):
+        raise ValueError("curly quotes mean nothing to the shell; write straight ones, or none")
     words = text.split() if bare == text else shlex.split(text)
     start = next((at for at, word in enumerate(words) if not ASSIGNMENT.match(word)), None)
     if start is None or not posixpath.basename(words[start]):
@@ -88,6 +90,8 @@ def parse_paths(text: str, denying: bool) -> Paths:
         raise ValueError(
             f"`{found[0]}` means nothing in a glob, which takes `*`, `?`, `[a-z]`, `**`, `/` and a leading `~/`"
         )
+    if re.fullmatch(r"""['"“‘].*['"”’]""", bare):
+        raise ValueError("a glob takes no quotes, even around a space; leave them out")
     names = [name for name in text.split("/") if name not in ("", ".")]
     anchor: Literal["project", "home", "root", "anywhere"] = "project"
     if text.startswith("/"):
@@ -98,19 +102,14 @@ def parse_paths(text: str, denying: bool) -> Paths:
         anchor, names = "anywhere", [ANY_DEPTH, *names]
     # A folder's name covers what is in it, but the allow `src/*` stays on one level.
     glob = parse_glob(names, deep=denying or not names or text.endswith("/") or literal(names[-1]) is not None)
-    folder: list[str] = []
-    for name in glob.names:
-        if (only := literal(name)) is None:
-            break
-        folder.append(only)
-    rest = glob.names[len(folder) :]
-    if ".." in rest:
+    folder, rest = split_literal(glob)
+    if ".." in rest.names:
         raise ValueError("`..` cannot follow a wildcard")
-    return Paths(anchor, "/".join(folder), Glob(rest, glob.deep))
+    return Paths(anchor, folder, rest)
 
 
 def parse_hosts(text: str, denying: bool) -> Hosts:
-    if "://" in text:
+    if re.search(r"/(?![0-9])", text):
         raise ValueError("`net` takes a host and a port, such as `net:example.com:443`; `fetch` takes a URL")
     host, port = addresses.split_port(text)
     if "/" in host:
@@ -158,4 +157,7 @@ def _parse_site(text: str) -> str:
     host, address = addresses.parse_host(name)
     if name != text and host == address:
         raise ValueError("a range of addresses is written like `10.0.0.0/8`")
+    if re.fullmatch(r"[0-9]{1,5}(?:\.[0-9]+){0,2}", name):
+        # To programs `443` and `192.168` are whole addresses. In a rule they were meant as a port and a range.
+        raise ValueError("an address is written like `10.0.0.1`, a range like `10.0.0.0/8`, and a port like `*:443`")
     return host if name == text else f"*.{host}"

@@ -25,6 +25,7 @@ _PARSERS: dict[str, Callable[[str, bool], Pattern]] = {
     "net": patterns.parse_hosts,
 }
 TOOLS = tuple(_PARSERS)
+_ANOTHER_RULE = re.compile(rf",\s*(?:{'|'.join(TOOLS)}):")
 _OTHER_NAMES = {"shell": "bash", "sh": "bash", "exec": "bash", "web": "fetch", "webfetch": "fetch", "network": "net"}
 
 
@@ -70,6 +71,8 @@ def parse_rule(text: str, effect: Effect, source: str, origin: Origin) -> Rule:
             raise ValueError(f"the pattern is empty; `{tool}` with no colon covers all its actions")
         if not written.isprintable():
             raise ValueError("it holds a line break or an invisible character")
+        if _ANOTHER_RULE.search(written):
+            raise ValueError("it looks like a list of rules; give each one by itself")
         return Rule(effect, text, source, origin, tool, _PARSERS[tool](written, effect is Effect.DENY))
     except ValueError as error:
         raise BadRule(f"bad rule {text!r}: {error}") from None
@@ -84,6 +87,12 @@ def folder_of(paths: Paths, fence: Fence) -> str:
     """The absolute folder, or file, that holds all that the pattern covers."""
     anchor = {"project": fence.project, "home": fence.home}.get(paths.anchor, "/")
     return normalise(posixpath.join(anchor, paths.folder))
+
+
+def folders_of(deny: Paths, fence: Fence) -> list[str]:
+    """A deny with a leading `/` covers that path under the project's root too."""
+    folder = folder_of(deny, fence)
+    return [folder, normalise(fence.project + folder)] if deny.anchor == "root" else [folder]
 
 
 def normalise(path: str) -> str:

@@ -73,7 +73,16 @@ def _sections(
         ran_in = [root for root in upwards(fence.project) if root != fence.project and store.recall(root).ran]
         dropped += [f"the anchoring of your own path denies at {root}, where moh has run" for root in ran_in]
     yield "Remembered from before, and dropped if you consent:", dropped
-    yield "Notes:", [*user_only(document), *document.notices]
+    yield "Notes:", [*_gains(document), *user_only(document), *document.notices]
+
+
+def _gains(document: Document) -> Iterator[str]:
+    """What consent adds to the allows that already apply without it."""
+    narrow = [rule for rule in document.rules(Origin.PROJECT) if rule.effect is Effect.ALLOW and rule.pattern]
+    if narrow:
+        yield "Once trusted, an allow here beats a wider deny or ask of your own."
+    if any(rule.tool == "net" for rule in narrow):
+        yield "Once trusted, a host that a `net` allow names is open even if its address is private."
 
 
 def _ask() -> None:

@@ -73,7 +73,7 @@ def parse_document(source: Source, system: bool = False) -> Document:
     chromium = content.get("browser", {}).get("chromium")
     return Document(
         source,
-        entries=tuple(_entries(content.get("permissions", {}))),
+        entries=tuple(_entries(source, content.get("permissions", {}))),
         level=Level(content["level"]) if "level" in content else None,
         provider=content.get("provider"),
         endpoints=tuple(_endpoint(source, *numbered) for numbered in enumerate(content.get("endpoints", ()))),
@@ -95,7 +95,7 @@ def parse_document(source: Source, system: bool = False) -> Document:
     )
 
 
-def _entries(permissions: dict[str, Any]) -> Iterator[Entry]:
+def _entries(source: Source, permissions: dict[str, Any]) -> Iterator[Entry]:
     overrides = permissions.get("overrides", {})
     for effect, rules, commands, paths in (
         (Effect.ALLOW, "allow", "bashAllow", "pathAllow"),
@@ -104,12 +104,23 @@ def _entries(permissions: dict[str, Any]) -> Iterator[Entry]:
         for index, text in enumerate(permissions.get(rules, ())):
             yield Entry(effect, text, ("permissions", rules, index))
         for index, words in enumerate(overrides.get(commands, ())):
-            yield Entry(effect, spell_command(words), ("permissions", "overrides", commands, index))
+            place = ("permissions", "overrides", commands, index)
+            _check_words(source, place, words)
+            yield Entry(effect, spell_command(words), place)
         for index, glob in enumerate(overrides.get(paths, ())):
             for tool in ("read", "write"):
                 yield Entry(effect, f"{tool}:{glob}", ("permissions", "overrides", paths, index))
     for tool, answer in overrides.get("tools", {}).items():
         yield Entry(Effect(answer), tool, ("permissions", "overrides", "tools", tool))
+
+
+def _check_words(source: Source, place: Place, words: list[str]) -> None:
+    """Each word is taken as it stands, so these slips would make a deny that matches nothing."""
+    for before, word in zip(("", *words), words, strict=False):
+        if word in ("*", "**", "|", "||", "&", "&&", ";", ">", ">>", "<"):
+            raise source.error(place, f'"{word}" is shell syntax. List only the first words of one command.')
+        if " " in word and "/" not in word and not before.startswith("-"):
+            raise source.error(place, f'"{word[:80]}" is given as one word; separate the words.')
 
 
 def _endpoint(source: Source, index: int, item: dict[str, str]) -> Endpoint:

@@ -12,7 +12,7 @@ from moh.policy.patterns import Paths
 from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_rule
 from moh.policy.verdicts import Level
 from moh.supervisor.errors import UsageError
-from moh.supervisor.settings.anchors import pinned
+from moh.supervisor.settings.anchors import behind_links, pinned
 from moh.supervisor.settings.document import LIMIT_FIELDS, Document, parse_document
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.memory import Store
@@ -62,6 +62,7 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
     # A moh.json or .git planted in a subfolder moves the root, and must not move a deny off its files.
     rules += [held for root in project.earlier_roots for rule in rules for held in pinned(rule, root, fence.project)]
     rules += [*project.rules, *_own_files(fence, own, user)]
+    rules += list(behind_links(rules, fence))
     files = [project.trusted, user] if project.trusted else [user]  # The first that sets a thing decides it.
     return Settings(
         project=fence.project,

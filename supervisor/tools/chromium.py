@@ -27,7 +27,10 @@ def find_chromium(setting: str | None, project: str) -> str:
     from importlib.util import find_spec
 
     if not find_spec("playwright"):
-        raise StepFailed("the browser needs Playwright. In moh's source folder, run: pip install '.[browser]'")
+        raise StepFailed(
+            "the browser needs Playwright. Install moh again with its browser extra: in its source folder, run "
+            "uv tool install '.[browser]', or pip install '.[browser]'"
+        )
     found = (
         [setting]
         if setting and "/" in setting

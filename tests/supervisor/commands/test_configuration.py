@@ -100,6 +100,8 @@ def test_trust_needs_yes_in_a_script_and_shows_text_as_text(place):
     refused = place.moh("trust", input="y\n")
     assert refused.returncode == 2
     assert "Past the fence:\n  allow  net:private\n  extension x: runs '\\x1b[2J'\n" in refused.stdout
+    assert "beats a wider deny or ask of your own" in refused.stdout
+    assert "open even if its address is private" in refused.stdout
     assert decision(place, "net:10.1.2.3:80") == "deny"
     assert place.moh("trust", "--yes").returncode == 0
     assert decision(place, "net:10.1.2.3:80") == "allow"
@@ -133,8 +135,9 @@ def test_the_schema_describes_the_keys(place):
     assert all(key["description"] for key in schema["properties"].values())
 
 
-@pytest.mark.parametrize(("typed", "expected"), [("tr", "trust"), ("run --ign", "--ignore-project-allows")])
-def test_bash_completes_commands_and_flags(place, typed, expected):
+def test_bash_completes_commands_flags_pages_and_folders(place):
+    cases = {"tr": "trust", "run --ign": "--ignore-project-allows", "manual we": "web", "run --cwd /et": "/etc"}
     script = place.moh("completion", "bash").stdout
-    script += f'COMP_WORDS=(moh {typed}); COMP_CWORD={len(typed.split())}; _shtab_moh; echo "${{COMPREPLY[@]}}"'
-    assert subprocess.run(["bash"], input=script, capture_output=True, text=True).stdout.split() == [expected]
+    for typed in cases:
+        script += f'COMP_WORDS=(moh {typed}); COMP_CWORD={len(typed.split())}; _shtab_moh; echo "${{COMPREPLY[@]}}"\n'
+    assert subprocess.run(["bash"], input=script, capture_output=True, text=True).stdout.split() == [*cases.values()]

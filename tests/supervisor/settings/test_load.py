@@ -46,6 +46,21 @@ def test_a_config_linked_into_the_project_cannot_be_written(site):
     assert site.decide("write:dotfiles/settings.json", "--auto-accept") == "deny"
 
 
+def test_a_deny_that_names_a_link_holds_for_commands(site):
+    for name in ("vault/key", "vault/sub/a.pem", "real.txt", "other.txt"):
+        site.place.write(name, name)
+    site.place.host("ln -s vault secrets; ln -s real.txt .env; ln -s ../outside ../home/.keys; ln -s /dev/null .npmrc")
+    site.put(rules(deny=["read:secrets/**/*.pem", "write:/secrets", "read:.env", "read:.npmrc", "read:~/.keys"]))
+    expected = {"read:vault/key": "allow", "write:vault/new": "deny", "read:../outside/note": "deny"}
+    assert {action: site.decide(action) for action in expected} == expected
+    done = site.place.moh(
+        "exec", "--allow=bash", "--", "cat .env secrets/sub/a.pem .npmrc other.txt; touch secrets/new"
+    )
+    assert done.stdout == "other.txt"
+    assert ".npmrc" not in done.stderr
+    assert not (site.project / "vault/new").exists()
+
+
 def test_a_config_that_anyone_can_write_is_refused(site):
     site.place.configure(level="yolo")
     (site.place.moh_home / "config.json").chmod(0o666)
