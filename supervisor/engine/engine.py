@@ -9,7 +9,7 @@ from functools import cached_property
 import trio
 
 from moh.policy.judge import Policy
-from moh.policy.rules import Rule
+from moh.policy.rules import BadRule, Rule
 from moh.policy.verdicts import Level
 from moh.supervisor.conversations import store
 from moh.supervisor.conversations.compaction import compact
@@ -64,7 +64,13 @@ class Engine:
         self._journal = journal = Journal(log, past, client)
         self._jails = jails = Jails(site, nursery)
         self._extensions = Extensions(settings.extensions, jails, nursery)
-        rules = (*settings.rules, *map(conversation_rule, journal.history.remembered))
+        self._notices = list(settings.notices)
+        rules = list(settings.rules)
+        for text in journal.history.remembered:
+            try:
+                rules.append(conversation_rule(text))
+            except BadRule as bad:  # It is an allow, so leaving it out costs only a question.
+                self._notices.append(f"a rule saved with this conversation is left out: {bad}")
         self._gate = Gate(Policy(rules, settings.level, jails.fence), journal, client, self._extensions, attended)
         self._watch = Watch(self._gate, journal, client, nursery, attended)
         self._calls = Calls(Workshop(settings, self._gate, jails, Jobs(nursery)), journal, self._watch)
@@ -82,7 +88,7 @@ class Engine:
         )
         self._journal.close_open_calls()
         waived = [f"running without the guarantees {', '.join(self.confinement.waived)}, which your settings waive"]
-        for notice in (*self._settings.notices, *waived * bool(self.confinement.waived)):
+        for notice in (*self._notices, *waived * bool(self.confinement.waived)):
             self._journal.record(Notice(notice))
 
     async def close(self) -> None:

@@ -74,8 +74,12 @@ async def test_always_comes_back_on_resume_and_the_level_and_flags_do_not(here):
         await talk.do(write("src/a", ""), Always())
         await talk.do(bash("date"), Once())
         await talk.do(bash("date"), No())
+        await talk.do(bash("uname"), Always())
         await talk.engine.set_level(Level.AUTO_ACCEPT)
+    (log,) = here.moh_home.rglob("*.jsonl")
+    log.write_text(log.read_text().replace('["bash:uname"]', '["bsh:uname"]'))
     async with conversation(here, resume="") as talk:
+        assert "left out: bad rule 'bsh:uname'" in talk.events[-1].text
         assert talk.engine.level is Level.NORMAL
         assert (await talk.do(bash("git status"))).status == (await talk.do(write("src/b", ""))).status == "ok"
         await talk.do(bash("pwd"), No())
