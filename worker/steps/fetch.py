@@ -110,8 +110,9 @@ def _markdown(html: str, url: str) -> str:
         extract_metadata=False,
         hidden_content="reachable",  # Manuals keep each language's example in a tab.
         inline_data_media="alt_text_only",
-        exclude_selectors=["[role=navigation]", ".headerlink"],
-        preprocessing=PreprocessingOptions(remove_forms=False),  # Some sites wrap the whole page in one.
+        exclude_selectors=["nav", "[role=navigation]", ".headerlink"],
+        # Some sites wrap the whole page in a form. Its guess at navigation also takes a page's heading and side notes.
+        preprocessing=PreprocessingOptions(remove_forms=False, remove_navigation=False),
     )
     try:
         markdown = convert(sendable(html, MAX_BODY), options).content or ""

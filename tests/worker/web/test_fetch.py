@@ -46,6 +46,11 @@ def test_html_is_markdown_with_whole_links(get, moh):
     assert moh.logged("granted")[-2:] == [f"fetch:{SITE}/a/page", "net:docs.test:80"]
 
 
+def test_a_heading_and_a_side_note_are_not_navigation(get):
+    page = "<body><header><h1>Title</h1><nav>menu</nav></header><p>Text</p><aside class=sidebar>Note</aside></body>"
+    assert get(page).output == "# Title\n\nText\n\nNote"
+
+
 @pytest.mark.parametrize(
     ("body", "kind", "text"),
     [
