@@ -21,6 +21,10 @@ def _cwd_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cwd", metavar="DIR", help="work as if started in DIR")
 
 
+def _json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
 def _rule_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--allow", action="append", metavar="RULE", help="allow what RULE covers, such as 'bash:git status'")
@@ -43,6 +47,84 @@ def _conversation_flags(parser: argparse.ArgumentParser) -> None:
     add("--resume", nargs="?", const="", metavar="QUERY", help="continue the latest conversation, or one by id or text")
     add("--max-iterations", type=_positive, metavar="N", help="steps in one turn (default 50)")
     _sandbox_flags(parser)
+    parser.set_defaults(max_iterations=50)
+
+
+def _run(parser: argparse.ArgumentParser) -> None:
+    """one turn with no interface; events go to stdout as JSON lines"""
+    parser.add_argument("prompt", nargs="?", metavar="PROMPT", help="what to do; - reads it from stdin")
+    _conversation_flags(parser)
+
+
+def _exec(parser: argparse.ArgumentParser) -> None:
+    """one shell command through the gate and the sandbox, with no model"""
+    add = parser.add_argument
+    add("words", nargs="+", metavar="COMMAND", help="after --: shell text, or several words as an argv")
+    add("--timeout", type=_positive, metavar="SECONDS", help="end the command after this long (default 3600)")
+    add("--path", action="append", metavar="PATH", help="ask to write this path outside the fence")
+    _sandbox_flags(parser)
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    """the verdict for an action, without running it"""
+    parser.add_argument("action", metavar="ACTION", help="spelled like a rule, such as 'bash:git push -f'")
+    _json_flag(parser)
+    _rule_flags(parser)
+
+
+def _rules(parser: argparse.ArgumentParser) -> None:
+    """the rules in force, each with its source"""
+    _json_flag(parser)
+    _rule_flags(parser)
+
+
+def _trust(parser: argparse.ArgumentParser) -> None:
+    """show what the project's moh.json asks for, and record consent"""
+    parser.add_argument("--yes", action="store_true", help="consent without a question")
+    _cwd_flag(parser)
+
+
+def _sessions(parser: argparse.ArgumentParser) -> None:
+    """list this project's saved conversations, or show one"""
+    parser.add_argument("query", nargs="?", metavar="QUERY", help="show the conversation with this id or text")
+    parser.add_argument("--all", action="store_true", help="every project's conversations")
+    _json_flag(parser)
+    _cwd_flag(parser)
+
+
+def _usage(parser: argparse.ArgumentParser) -> None:
+    """tokens, costs, tool calls and fallbacks, from saved conversations"""
+    add = parser.add_argument
+    add("report", nargs="?", choices=["tools", "routes", "export"], help="by default, per model")
+    add("--days", type=_positive, metavar="N", help="only events of the last N days")
+    add("--format", choices=["csv", "jsonl"], help="of an export (default csv)")
+    add("--from", dest="folder", metavar="DIR", help="read the logs under DIR instead")
+    _json_flag(parser)
+
+
+def _doctor(parser: argparse.ArgumentParser) -> None:
+    """try each guarantee on this machine"""
+    _json_flag(parser)
+
+
+def _manual(parser: argparse.ArgumentParser) -> None:
+    """the built-in manual"""
+    parser.add_argument("page", nargs="?", metavar="PAGE", help="by default, the list of pages")
+
+
+def _completion(parser: argparse.ArgumentParser) -> None:
+    """print a shell completion script"""
+    parser.add_argument("shell", choices=["bash", "zsh"])
+
+
+def _schema(parser: argparse.ArgumentParser) -> None:
+    """print the JSON Schema of moh.json"""
+
+
+_COMMANDS = {
+    define.__name__.lstrip("_"): define
+    for define in (_run, _exec, _check, _rules, _trust, _sessions, _usage, _doctor, _manual, _completion, _schema)
+}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -54,59 +136,17 @@ def parser() -> argparse.ArgumentParser:
     )
     moh.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     _conversation_flags(moh)
-    moh.set_defaults(max_iterations=50)
     commands = moh.add_subparsers(dest="command", title="commands", metavar="COMMAND")
-
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-
-    run = command("run", "one turn with no interface; events go to stdout as JSON lines")
-    run.add_argument("prompt", nargs="?", metavar="PROMPT", help="what to do; - reads it from stdin")
-    _conversation_flags(run)
-    run.set_defaults(max_iterations=50)
-
-    execute = command("exec", "one shell command through the gate and the sandbox, with no model")
-    execute.add_argument(
-        "words", nargs="+", metavar="COMMAND", help="after --: shell text, or several words as an argv"
-    )
-    execute.add_argument("--timeout", type=_positive, metavar="SECONDS", help="end the command after this long")
-    execute.add_argument("--path", action="append", metavar="PATH", help="ask to write this path outside the fence")
-    _sandbox_flags(execute)
-
-    check = command("check", "the verdict for an action, without running it")
-    check.add_argument("action", metavar="ACTION", help="spelled like a rule, such as 'bash:git push -f'")
-    check.add_argument("--json", action="store_true", help="print the verdict as JSON")
-    _rule_flags(check)
-
-    rules = command("rules", "the rules in force, each with its source")
-    rules.add_argument("--json", action="store_true", help="print the rules as JSON")
-    _rule_flags(rules)
-
-    trust = command("trust", "show what the project's moh.json asks for, and record consent")
-    trust.add_argument("--yes", action="store_true", help="consent without a question")
-    _cwd_flag(trust)
-
-    sessions = command("sessions", "list this project's saved conversations, or show one")
-    sessions.add_argument("query", nargs="?", metavar="QUERY", help="show the conversation with this id or text")
-    sessions.add_argument("--all", action="store_true", help="every project's conversations")
-    sessions.add_argument("--json", action="store_true", help="print JSON")
-    _cwd_flag(sessions)
-
-    usage = command("usage", "tokens, costs, tool calls and fallbacks, from saved conversations")
-    usage.add_argument("report", nargs="?", choices=["tools", "routes", "export"], help="by default, per model")
-    usage.add_argument("--days", type=_positive, metavar="N", help="only events of the last N days")
-    usage.add_argument("--json", action="store_true", help="print JSON")
-    usage.add_argument("--format", choices=["csv", "jsonl"], help="of an export (default csv)")
-    usage.add_argument("--from", dest="folder", metavar="DIR", help="read the logs under DIR instead")
-
-    doctor = command("doctor", "try each guarantee on this machine")
-    doctor.add_argument("--json", action="store_true", help="print JSON")
-
-    manual = command("manual", "the built-in manual")
-    manual.add_argument("page", nargs="?", metavar="PAGE", help="by default, the list of pages")
-
-    completion = command("completion", "print a shell completion script")
-    completion.add_argument("shell", choices=["bash", "zsh"])
-
-    command("schema", "print the JSON Schema of moh.json")
+    for name, define in _COMMANDS.items():
+        define(commands.add_parser(name, help=define.__doc__, description=define.__doc__, allow_abbrev=False))
     return moh
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    if argv and (define := _COMMANDS.get(argv[0])):  # Building every command's parser takes milliseconds.
+        define(one := argparse.ArgumentParser(f"moh {argv[0]}", description=define.__doc__, allow_abbrev=False))
+        return one.parse_args(argv[1:], argparse.Namespace(command=argv[0]))
+    args = (moh := parser()).parse_args(argv)
+    if args.command:  # argparse would drop them without a word, and one of them may be a deny.
+        moh.error(f"flags go after the command: moh {args.command} {argv[0]} ...")
+    return args

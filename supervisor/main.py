@@ -4,21 +4,11 @@ import gc
 import os
 import signal
 import sys
-from argparse import Namespace
 from contextlib import suppress
 from importlib import import_module
 
-from moh.supervisor.arguments import parser
+from moh.supervisor.arguments import parse
 from moh.supervisor.errors import Failure
-
-
-def parse(argv: list[str]) -> Namespace:
-    moh = parser()
-    args = moh.parse_args(argv)
-    if args.command and argv[0] != args.command:
-        # argparse would drop them without a word, and one of them may be a deny.
-        moh.error(f"flags go after the command: moh {args.command} {argv[0]} ...")
-    return args
 
 
 def _fill_closed_streams() -> None:

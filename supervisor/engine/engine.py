@@ -1,4 +1,7 @@
-"""The engine: one conversation, its agent loop, and all that it started."""
+"""The engine: one conversation, and all that it started.
+
+What only a model needs is imported when there is one, as `moh exec` has none.
+"""
 
 import gc
 import os
@@ -12,9 +15,7 @@ from moh.policy.judge import Policy
 from moh.policy.rules import BadRule, Rule
 from moh.policy.verdicts import Level
 from moh.supervisor.conversations import store
-from moh.supervisor.conversations.compaction import compact
 from moh.supervisor.conversations.events import (
-    Call,
     Cancelled,
     Confinement,
     Done,
@@ -23,10 +24,7 @@ from moh.supervisor.conversations.events import (
     LevelChanged,
     Notice,
     SessionStart,
-    ToolCall,
     ToolResult,
-    Truncated,
-    UserMessage,
 )
 from moh.supervisor.conversations.log import Log
 from moh.supervisor.engine.calls import Calls
@@ -37,20 +35,17 @@ from moh.supervisor.engine.journal import Journal
 from moh.supervisor.engine.prompt import system_prompt
 from moh.supervisor.engine.watch import Watch
 from moh.supervisor.errors import Failure, UsageError, ungrouped
-from moh.supervisor.providers.model import ContextOverflow, Model, Reply, Request
-from moh.supervisor.providers.routes import open_model
+from moh.supervisor.providers.model import Model
 from moh.supervisor.providers.services import key_variables
 from moh.supervisor.sandbox.jails import Jails
 from moh.supervisor.sandbox.jobs import Jobs
 from moh.supervisor.sandbox.site import Site
 from moh.supervisor.settings.project import why_unfenceable
 from moh.supervisor.settings.values import Settings
-from moh.supervisor.tools import catalogue
 from moh.supervisor.tools.shell import Bash
 from moh.supervisor.tools.tool import Tool, Workshop
 
 PERSONS_SECONDS = 3600  # The timeout of the person's own commands.
-MAX_CUT_OFF = 3  # Replies in a row. Each costs the most that a reply can.
 
 
 class Engine:
@@ -111,6 +106,8 @@ class Engine:
         return self._models[-1].route if self._models else None
 
     def use_model(self, provider: str | None) -> None:
+        from moh.supervisor.providers.routes import open_model
+
         self._models.append(open_model(self._settings, provider))
 
     async def set_level(self, level: Level) -> None:
@@ -132,29 +129,18 @@ class Engine:
             return await self._calls.perform(f"person-{os.urandom(4).hex()}", tool, by_person=True)
 
     async def turn(self, prompt: str, max_iterations: int) -> bool:
-        """The agent loop. Returns whether the turn completed."""
+        """Returns whether the turn completed."""
+        from moh.supervisor.engine.loop import Loop
+
         self._gate.remedies.clear()
         with self._ending():
             if not self._models:
                 self.use_model(None)
-            self._journal.record(UserMessage(prompt))
-            cut_off = 0
-            for _ in range(max_iterations):
-                reply = await self._reply()
-                message = self._journal.add(reply.message)
-                if reply.stop == "refused":
-                    raise Failure("the model's service declined to answer. Reword the request, or try another model.")
-                cut_off = cut_off + 1 if reply.stop == "truncated" else 0
-                if cut_off:
-                    self._journal.record(Truncated())
-                    if cut_off == MAX_CUT_OFF:
-                        raise Failure(f"{cut_off} replies in a row were cut off. Ask for a smaller part of the work.")
-                elif not message.calls:
-                    self._journal.record(Done(self.remedies))
-                    return True
-                for call in message.calls:
-                    await self._take_up(call)
-            raise Failure(f"the turn reached {max_iterations} steps (--max-iterations). {self._how_to_go_on}")
+            loop = Loop(self._models[-1], self._system, self._journal, self._calls, self._client)
+            if not await loop.run(prompt, max_iterations):
+                raise Failure(f"the turn reached {max_iterations} steps (--max-iterations). {self._how_to_go_on}")
+            self._journal.record(Done(self.remedies))
+            return True
         return False
 
     @property
@@ -165,24 +151,6 @@ class Engine:
     @cached_property
     def _system(self) -> str:
         return system_prompt(self._gate.policy, self._settings.cwd)
-
-    async def _reply(self) -> Reply:
-        model, journal = self._models[-1], self._journal
-        while True:
-            request = Request(self._system, journal.history.messages, catalogue.specs(), journal.id)
-            try:
-                return await model.reply(request, journal.record, self._client.show_text)
-            except ContextOverflow:
-                await compact(model, journal.history, journal.id, journal.record)
-
-    async def _take_up(self, call: Call) -> None:
-        try:
-            tool = catalogue.parse(call)
-        except catalogue.BadCall as bad:
-            self._journal.record(ToolCall(call.id, call.name, ""))
-            self._journal.record(ToolResult(call.id, call.name, "error", str(bad)))
-        else:
-            await self._calls.perform(call.id, tool)
 
     @contextmanager
     def _ending(self) -> Iterator[None]:

@@ -4,10 +4,10 @@ import json
 from contextlib import asynccontextmanager
 from itertools import count
 
+from moh.supervisor.arguments import parse
 from moh.supervisor.conversations.events import AssistantMessage, Call, ToolResult
 from moh.supervisor.engine.client import Client
 from moh.supervisor.engine.engine import open_engine
-from moh.supervisor.main import parse
 from moh.supervisor.providers.model import Reply
 from moh.supervisor.settings.load import load
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from moh.supervisor.arguments import parse
 from moh.supervisor.commands import usage
 from moh.supervisor.conversations.events import Fallback, ModelCall, ToolResult, Usage, UserMessage
 from moh.supervisor.errors import UsageError
-from moh.supervisor.main import parse
 from tests.supervisor.conversations.samples import EXAMPLE, save
 
 LINES = EXAMPLE.read_text().splitlines(keepends=True)
