@@ -9,9 +9,10 @@ _ESCAPES = {"\n": "", "n": "\n", "t": "\t", "b": "\b"}
 
 # One setting or heading a line, with nothing that two parsers could read differently.
 _PLAIN_LINE = re.compile(r'[ \t]*(?:\[\w+(?: "[^"\\]*")?\]|\w+ *=[^"\\]*)?', re.ASCII)
-# What `git init`, `git clone` and `git push -u` write. None of it names a program or another file to obey.
+# What `git init`, `git clone`, `git push -u` and set-up scripts write. None names a program or another file to obey.
 _INERT_KEY = re.compile(
     r"core\.(?:repositoryformatversion|filemode|bare|logallrefupdates|symlinks|ignorecase|sparsecheckout)"
+    r"|core\.(?:autocrlf|eol|safecrlf|quotepath)|gc\.auto|pull\.(?:rebase|ff)|push\.default|advice\.\w+"
     r"|extensions\.(?:objectformat|refstorage)|user\.(?:name|email)|commit\.gpgsign"
     r"|remote\..+\.(?:url|fetch|tagopt|promisor|partialclonefilter)|branch\..+\.(?:remote|merge)"
 )

@@ -25,6 +25,7 @@ def confine(
     os.environ.update({"HOME": tmp, "TMPDIR": tmp} | plan.env)
     if not support.namespaces:
         os.environ["RES_OPTIONS"] = "use-vc"  # Names are looked up over TCP.
+        os.environ["TMUX_TMPDIR"] = tmp  # tmux ignores TMPDIR, and its folder in /tmp may be the host's.
     _enter_project(plan.cwd, for_runners)
     scoped = support.landlock_abi >= landlock.SCOPE_ABI
     rules = list(seccomp.refusals(namespaces=support.namespaces, scoped=scoped))

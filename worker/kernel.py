@@ -101,6 +101,16 @@ def pin(path: str, flags: int = 0) -> int:
 _OPENAT2, _OPEN_HOW_SIZE = c_long(437), c_long(24)
 
 
+def open_once(path: str, flags: int) -> int:
+    """Unlike os.open, it gives up when a signal interrupts it."""
+    return _checked(_libc.open(os.fsencode(path), flags | os.O_CLOEXEC))
+
+
+def signal_thread(thread: int, number: int) -> None:
+    """Unlike pthread_kill, it is safe on a thread that has ended."""
+    _syscall(syscall_number("tgkill"), os.getpid(), thread, number)
+
+
 def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
     _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
 

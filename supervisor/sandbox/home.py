@@ -6,11 +6,11 @@ Commands can leave anything in it, so nothing here reads from it or follows a li
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from moh.policy.fence import Fence
+from moh.policy.fence import Fence, within
 from moh.supervisor.sandbox import git
 from moh.supervisor.sandbox.environment import may_hold_credential
 from moh.supervisor.sandbox.toolchains import IN_HOME
@@ -74,11 +74,13 @@ def _write(text: str, path: str) -> None:
         file.write(text)
 
 
-def furnish(fence: Fence) -> None:
+def furnish(fence: Fence, let_in: Sequence[str]) -> None:
     """Again only when what it starts from has changed, so that what commands set there lasts."""
     home = fence.private_home
     seeds = _seeds(fence)
     links = {name: path for name in IN_HOME if os.path.exists(path := f"{fence.home}/{name}")}
+    if any(within(os.path.realpath(path), os.path.realpath(f"{fence.home}/.ssh")) for path in let_in):
+        links[".ssh"] = f"{fence.home}/.ssh"  # ssh looks here. It can open only what was let in.
     record, wanted = f"{home}.seeds", repr((seeds, links))
     if os.path.isdir(home) and git.read_text(record) == wanted:
         return

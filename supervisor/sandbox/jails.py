@@ -79,7 +79,7 @@ class Jails:
     ) -> Lane:
         """The taker must close it, or give it back."""
         if grants and self._fenced:  # A grant never widens the standing jail.
-            jail = await self.start(plans.widened(self.plan, grants), single_use=True)
+            jail = await self.start(plans.widened(self.plan, grants, self._site.settings.folders), single_use=True)
             return await jail.lane(step, streams)
         if not streams and (lane := self._idle):
             self._idle = None

@@ -17,7 +17,7 @@ from moh.supervisor.sandbox import git, home
 from moh.supervisor.sandbox.environment import environment, search_path
 from moh.supervisor.sandbox.fence import own_code
 from moh.supervisor.sandbox.toolchains import only_roots, toolchains
-from moh.supervisor.settings.values import Settings
+from moh.supervisor.settings.values import Folders, Settings
 from moh.worker.launcher import import_paths
 from moh.worker.protocol import Plan
 
@@ -35,18 +35,24 @@ def find_program(name: str, project: str) -> str | None:
     )
 
 
-def _stand_ins(fence: Fence) -> dict[str, str]:
+def _stand_ins(fence: Fence, account_home: str | None = None) -> dict[str, str]:
     # ssh refuses a configuration whose owner it does not know, as root is not known in a user namespace.
     known_hosts = f'"{fence.private_home}/.known_hosts" "{fence.home}/.ssh/known_hosts"'
     files = {"/etc/ssh/ssh_config": f"UserKnownHostsFile {known_hosts}\n"}
-    # Accounts that come from a directory service, which the jail cannot ask.
-    users, groups = git.read_text("/etc/passwd"), git.read_text("/etc/group")
+    # Java and ssh take the home folder from the account. And the jail cannot ask a directory service for one.
     with suppress(KeyError):
-        if f"\n{(user := pwd.getpwuid(os.getuid())).pw_name}:" not in f"\n{users}":
-            files["/etc/passwd"] = f"{users}{user.pw_name}:x:{':'.join(map(str, user[2:]))}\n"
-        if f"\n{(group := grp.getgrgid(os.getgid())).gr_name}:" not in f"\n{groups}":
-            files["/etc/group"] = f"{groups}{group.gr_name}:x:{group.gr_gid}:\n"
+        user = pwd.getpwuid(os.getuid())
+        fields = (user.pw_name, "x", *user[2:5], account_home or user.pw_dir, user.pw_shell)
+        files |= _with_entry("/etc/passwd", ":".join(map(str, fields)), replacing=bool(account_home))
+        group = grp.getgrgid(os.getgid())
+        files |= _with_entry("/etc/group", f"{group.gr_name}:x:{group.gr_gid}:", replacing=False)
     return {os.path.realpath(path): text for path, text in files.items() if os.path.exists(path)}
+
+
+def _with_entry(table: str, entry: str, *, replacing: bool) -> dict[str, str]:
+    lines = git.read_text(table).splitlines()
+    others = [line for line in lines if line.partition(":")[0] != entry.partition(":")[0]]
+    return {table: "\n".join([entry, *others, ""])} if replacing or others == lines else {}
 
 
 def _max_landlock_abi() -> int | None:
@@ -61,7 +67,7 @@ def fenced_plan(settings: Settings, fence: Fence) -> Plan:
     project, sandbox = fence.project, settings.sandbox
     if (shell := find_program("bash", project)) is None:
         raise UsageError("bash is not on PATH, and every command runs in it. Install bash.")
-    home.furnish(fence)
+    home.furnish(fence, sandbox.read)
     reach = toolchains(project, fence.home)
     for path in (*import_paths(), *own_code()):
         reach.add_tool(path)
@@ -88,7 +94,7 @@ def fenced_plan(settings: Settings, fence: Fence) -> Plan:
         writable=writable,
         hidden=tuple(dict.fromkeys(hidden)),
         links=reach.links,
-        stand_ins=_stand_ins(fence),
+        stand_ins=_stand_ins(fence, fence.private_home),
         sockets=sockets + tuple(path for path in sandbox.sockets if within(path, project)),
         limits=sandbox.limits,
         waived=sandbox.waive,
@@ -105,17 +111,19 @@ def unfenced(plan: Plan, settings: Settings) -> Plan:
         env=plan.env | {"HOME": os.path.expanduser("~")},
         readable=("/sys", "/etc/moh", settings.folders.config, settings.folders.state),
         writable=("/",),
+        stand_ins=_stand_ins(plan.fence),
         hidden=(*only_roots("/etc"), *only_roots("/dev")) if os.geteuid() == 0 else (),
     )
 
 
-def widened(plan: Plan, grants: Sequence[FileAccess]) -> Plan:
-    """For the one step that the person let past the fence."""
+def widened(plan: Plan, grants: Sequence[FileAccess], folders: Folders) -> Plan:
+    """For the one step that the person let past the fence. A yes to `~/.config` is no yes to moh's own folder in it."""
+    own = [path for path in (folders.config, folders.state) if any(within(path, grant.path) for grant in grants)]
     return replace(
         plan,
         readable=(*plan.readable, *(grant.path for grant in grants if grant.tool == "read")),
         granted=tuple(grant.path for grant in grants if grant.tool != "read"),
-        hidden=tuple(path for path in plan.hidden if all(path != grant.path for grant in grants)),
+        hidden=tuple(path for path in (*plan.hidden, *own) if all(path != grant.path for grant in grants)),
     )
 
 

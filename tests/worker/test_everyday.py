@@ -25,7 +25,8 @@ if __name__ == "__main__":
         talk(socket.AF_UNIX, path)
     assert sqlite3.connect("app.db").execute("pragma journal_mode=wal").fetchone() == ("wal",)
     assert pty.spawn(["sh", "-c", "test -t 0 && echo >/dev/tty"]) == 0
-    assert pwd.getpwuid(os.getuid()).pw_name
+    assert pwd.getpwuid(os.getuid()).pw_dir == os.environ["HOME"]  # Java, and so Maven, goes by the first.
+    os.close(os.open("/", os.O_RDONLY))
 """
 NODE = """const server = require("http").createServer((_, out) => out.end("hi")).listen(0, "127.0.0.1", async () =>
   process.exit(+((await (await fetch(`http://127.0.0.1:${server.address().port}`)).text()) !== "hi")))"""
@@ -62,6 +63,7 @@ def test_everyday_work_does_not_notice(anywhere):
             "mkdir in out && install -m751 new in/a && tar c in | tar xp -C out && stat -c %a out/in/a | grep 751",
             "ssh -G example.invalid | grep 'hostname example.invalid'",
             "strace -fo trace cat new && grep open trace",
+            "mkfifo pipe; timeout .2 sh -c ': >pipe'; sleep .1; (sleep .1; echo hi >pipe) & timeout 5 grep hi pipe",
             "whoami && nproc && echo $(mktemp -d)",
         ],
     )

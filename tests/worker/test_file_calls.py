@@ -40,5 +40,7 @@ def test_special_files_work_while_reads_are_paused(anywhere):
 
 def test_what_is_left_in_the_shared_tmp_is_removed(anywhere):
     name = f"/tmp/{anywhere.root.name}"
-    assert anywhere.exec(f"mkdir {name} && touch {name}/file").returncode == 0
+    done = anywhere.exec(f"mkdir {name} && cp /bin/true {name} && echo made && {name}/true", "--deny=read:.env")
+    assert done.stdout == "made\n"
+    assert done.returncode == 0 if anywhere.namespaces else "put the program in $TMPDIR" in done.stderr
     assert not os.path.exists(name)

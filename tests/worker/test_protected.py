@@ -1,3 +1,4 @@
+from tests.supervisor.test_exec import on_a_terminal
 from tests.worker.shell import expect
 
 START = "echo a >a.txt; git add -A; git commit -qm start"
@@ -47,6 +48,7 @@ def test_a_nested_repository_can_be_made_but_not_armed(anywhere):
             "git -C one config include.path ../other",
             "git -C one remote add origin 'ext::sh -c x'",
             "echo '[core] fsmonitor = x' >>one/.git/config",
+            """perl -e 'truncate "one/.git/config", 9 or die'""",
             "touch one/.git/hooks/post-index-change",
             "mv one/.git/hooks/pre-commit.sample one/.git/hooks/pre-commit",
             "git init -q --bare armed && git -C armed config a.b c && mkdir two && mv armed two/.git",
@@ -55,6 +57,7 @@ def test_a_nested_repository_can_be_made_but_not_armed(anywhere):
         ],
         works=[
             "git clone -q . copy && git -C copy switch -qc topic origin/main && mv copy moved && rm -rf moved",
+            "git -C one config core.filemode | grep true && git -C one config core.autocrlf false",
             "git -C one config user.name Other && git -C one commit -q --allow-empty -m x",
         ],
     )
@@ -112,3 +115,21 @@ def test_moh_runs_no_helper_that_the_repository_names(place):
     )
     assert place.run([]).returncode == 0
     assert not any(place.outside.iterdir())
+
+
+def test_a_granted_folder_does_not_open_mohs_own_inside_it(anywhere):
+    del anywhere.env["MOH_HOME"]
+    home = anywhere.home
+    (home / ".config/moh").mkdir(parents=True)
+    anywhere.write(
+        "attempts",
+        f"""cd {home}; touch .config/other ../beside .config/moh/config.json; mv .config/moh .config/old; mv .config old
+        grep -rq session_start .local/state && touch read""",
+    )
+    with on_a_terminal(anywhere, "--allow", "bash", "--path", home, "--", "bash", "attempts") as terminal:
+        terminal.until(b"Allow it once? [y/N] ")
+        terminal.type(b"y\n")
+        terminal.until(b"grep: ")
+        terminal.process.wait(30)
+    assert sorted(path.name for path in (home / ".config").rglob("*")) == ["moh", "other"]
+    assert not (home / "read").exists() and not (anywhere.root / "beside").exists()

@@ -19,6 +19,7 @@ TOOLCHAINS = {
 SECRETS = [
     *(".cargo/credentials.toml", ".npmrc", ".nvm/versions/node/v22/.npmrc", "miniconda3/envs/work/.condarc"),
     *(".local/share/uv/credentials/credentials.toml", ".local/share/keyrings/login", ".config/gh/hosts.yml"),
+    ".ssh/id_ed25519",
 ]
 
 
@@ -39,10 +40,18 @@ def test_toolchains_work_and_their_credentials_stay_hidden(anywhere):
     (home / ".nix-profile").symlink_to("store/profile")
     folders = (".pyenv/shims", ".cargo/bin", ".nvm/versions/node/v22/bin", "miniconda3/envs/work/bin", ".local/bin")
     anywhere.env["PATH"] = ":".join([*(f"{home}/{each}" for each in (*folders, ".nix-profile/bin", "")), "/usr/bin"])
+    put(home / ".ssh/config", "Host work\nHostName work.example\n")
+    anywhere.configure(sandbox={"read": ["~/.ssh/config"]})
     expect(
         anywhere,
-        works=[*(program.rpartition("/")[2] for program in TOOLCHAINS), "grep mirror.example ~/.npmrc"],
-        fails=[*(f"cat {home}/{secret}" for secret in SECRETS), "grep -r canary ~/.npmrc", f"touch {home}/.pyenv/new"],
+        works=[
+            *(program.rpartition("/")[2] for program in TOOLCHAINS),
+            *("grep mirror.example ~/.npmrc", "ssh -G work | grep work.example", f"ls {home}/.nvm/versions"),
+        ],
+        fails=[
+            *(f"cat {home}/{secret}" for secret in SECRETS),
+            *("grep -r canary ~/.npmrc", f"touch {home}/.pyenv/new", "cat ~/.ssh/id_ed25519"),
+        ],
     )
 
 

@@ -63,9 +63,7 @@ def around(path: str, hidden: list[str]) -> Iterator[str]:
 def for_warden(plan: Plan, walls: Walls, support: Support) -> int | None:
     writable = [*walls.having(Access.WRITE), *walls.shared, *map(nearest_folder, plan.granted), *TERMINALS, "/proc"]
     grants = [(path, _READ) for path in walls.having(Access.READ)] + [(path, _ALL) for path in writable]
-    if support.namespaces:
-        grants.append(("/", _READ_DIR))
-    return _ruleset(support.landlock_abi, _ALL, grants, scopes=_SIGNALS)
+    return _ruleset(support.landlock_abi, _ALL, [*grants, ("/", _READ_DIR)], scopes=_SIGNALS)
 
 
 def for_runners(plan: Plan, walls: Walls, support: Support) -> int | None:

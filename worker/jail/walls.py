@@ -61,8 +61,9 @@ def walls_for(plan: Plan, support: Support) -> Walls:
     else:
         roots[plan.fence.private_tmp] = Access.WRITE
         shared = SHARED_SCRATCH if plan.fenced else ()
+    bars_reading = PathRules(plan.rules, plan.fence).bars_reading
     suffices = not (
-        PathRules(plan.rules, plan.fence).bars_reading
+        bars_reading
         or plan.granted  # Landlock cannot name a file that is not there yet.
         or any(within(hidden, folder) for hidden in plan.hidden for folder in plan.writable)
         or not (support.namespaces or plan.fenced)  # The host's processes and terminals are under `/` too.
@@ -72,5 +73,5 @@ def walls_for(plan: Plan, support: Support) -> Walls:
         shared,
         landlock_suffices=suffices,
         pauses_reads=not (suffices and support.namespaces),
-        pauses_execs=bool(CommandRules(plan.rules).programs) or PathRules(plan.rules, plan.fence).bars_reading,
+        pauses_execs=bars_reading or bool(CommandRules(plan.rules).programs),
     )

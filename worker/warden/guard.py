@@ -61,12 +61,18 @@ class Guard:
         self.made: set[str] = set()  # The jail's own entries in the folders that it shares with the host.
 
     def reading(self, call: Call, target: Target) -> None:
-        if self._beyond_rules(call, target):
+        if self._beyond_rules(call, target) or target.path == "/":  # Programs that walk down a path begin there.
             return
         if target.kind != stat.S_IFDIR:
             self._obey_rules("read", target)
         if self._access(call, target.path) is Access.NONE:
             raise self._outside("reading", target.path, "add it to sandbox.read in the settings, or use the read tool")
+
+    def running(self, call: Call, program: Target) -> None:
+        self.reading(call, program)
+        # Only the kernel can open a program to run it, and Landlock cannot tell the jail's files there from the host's.
+        if self._walls.access(program.path) is None and self._is_shared(program.path):
+            raise Bar(f"running {program.path}: that folder is shared with the host", "put the program in $TMPDIR")
 
     def changing(self, call: Call, target: Target, *, inert: bool = False) -> None:
         """For making, writing, altering or removing one file or folder.
@@ -82,11 +88,13 @@ class Guard:
         if self.obeyed_here(path) or (self.obeyed_in_nested(path) and not inert and not _SAMPLE_HOOK.search(path)):
             raise self._git_obeys(path)
 
-    def altering(self, call: Call, target: Target) -> None:
-        """For a file's mode, owner, times and attributes."""
+    def altering(self, call: Call, target: Target, *, only_mode: bool) -> None:
+        """For a file's mode, owner, times, size and attributes."""
         if target.kind in (stat.S_IFCHR, stat.S_IFBLK):  # Writable, but the host's, and root owns them.
             raise failure(errno.EPERM)
-        self.changing(call, target, inert=target.kind == stat.S_IFDIR)
+        # `git init` tries a chmod on the new config, and ignores executable bits for good if that fails.
+        inert = target.kind == stat.S_IFDIR or (only_mode and target.path.endswith("/.git/config"))
+        self.changing(call, target, inert=inert)
 
     def making_folder(self, call: Call, target: Target) -> None:
         if not any(within(path, target.path) for path in self._plan.granted):
@@ -155,6 +163,9 @@ class Guard:
     def _granted(self, path: str) -> bool:
         return any(within(path, granted) for granted in self._plan.granted)
 
+    def _is_shared(self, path: str) -> bool:
+        return any(within(path, shared) for shared in self._walls.shared)
+
     def _access(self, call: Call, path: str) -> Access:
         if within(path, "/proc"):
             if (pid := process_behind(path)) is None:
@@ -204,7 +215,7 @@ class Guard:
     def _outside(self, doing: str, path: str, remedy: str) -> OSError:
         if _NOT_WORTH_TELLING.search(path):
             return failure(errno.EACCES)
-        if any(within(path, shared) for shared in self._walls.shared):
+        if self._is_shared(path):
             remedy = f"use $TMPDIR, or {remedy}"
         return Bar(f"{doing} {path}: outside the sandbox's fence", remedy)
 

@@ -93,6 +93,6 @@ class Metadata:
     def _apply(self, change: Change, call: Call, target: Target, arguments: tuple[int, ...]) -> Result:
         with target:
             handle = target.handle
-            self._guard.altering(call, target)
+            self._guard.altering(call, target, only_mode=change is _chmod)
             change(handle, call, *arguments)
         return 0

@@ -4,7 +4,6 @@ import errno
 import fcntl
 import os
 import stat
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,8 +12,9 @@ from moh.worker import kernel
 from moh.worker.jail.walls import Access, Walls
 from moh.worker.warden import processes
 from moh.worker.warden.calls import Call, Handler, Outcome, Result, failure
+from moh.worker.warden.fifos import Fifos
 from moh.worker.warden.guard import Guard
-from moh.worker.warden.lookup import Lookup, Target, at, self_path
+from moh.worker.warden.lookup import Lookup, Target, at
 
 _PTMX, _TTY, _TERMINAL_MAJOR, _TIOCGPTN = os.makedev(5, 2), os.makedev(5, 0), 136, 0x80045430
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
@@ -39,6 +39,7 @@ class Opens:
     def __init__(self, walls: Walls, lookup: Lookup, guard: Guard, stand_ins: dict[str, str], namespaces: bool) -> None:
         self._lookup, self._guard, self._namespaces = lookup, guard, namespaces
         self._stand_ins = {} if namespaces else stand_ins  # A view of its own has them mounted.
+        self._fifos = Fifos()
         self._terminals: dict[str, Target] = {}
         # Where most reads go, and nothing is stood in for: Landlock can judge these alone.
         plain = [path for path in walls.having(Access.READ) if not within(path, "/etc")] + ["/lib", "/lib64"]
@@ -55,7 +56,8 @@ class Opens:
     def open(self, call: Call, folder: int, address: int, flags: int, mode: int, *_: int) -> Result:
         flags &= 0x7FFFFFFF
         path = call.text(address)
-        if not flags & _CHANGES and path.startswith(self._left_to_landlock):
+        # Landlock cannot let a folder be listed if something in it is hidden.
+        if not flags & (_CHANGES | os.O_DIRECTORY) and path.startswith(self._left_to_landlock):
             return Outcome.CONTINUE
         path = self._lookup.absolute(call, folder, path)
         exclusive = flags & os.O_CREAT and flags & os.O_EXCL
@@ -102,11 +104,8 @@ class Opens:
             stand_in = os.memfd_create("stand-in")
             os.pwrite(stand_in, text.encode(), 0)
             return call.give(stand_in, flags)
-        if target.kind == stat.S_IFIFO:  # Opening one waits for its other end.
-            threading.Thread(
-                target=_open_fifo, args=(call, os.open(target.handle, os.O_PATH), flags), daemon=True
-            ).start()
-            return Outcome.ANSWERED
+        if target.kind == stat.S_IFIFO and not target.nameless:  # A pipe with no name never waits.
+            return self._fifos.open(call, target, flags)
         return call.give(_reopen(target.handle, flags), flags)
 
     def _terminal(self, call: Call, target: Target, flags: int) -> Result | None:
@@ -137,8 +136,3 @@ class Opens:
 
 def _reopen(handle: str, flags: int) -> int:
     return os.open(handle, flags & ~(os.O_NOFOLLOW | os.O_CREAT) | os.O_NOCTTY)
-
-
-def _open_fifo(call: Call, pinned: int, flags: int) -> None:
-    call.answer_with(lambda: call.give(_reopen(self_path(pinned), flags), flags))
-    os.close(pinned)
