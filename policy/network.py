@@ -17,10 +17,9 @@ from moh.policy.addresses import LOCALHOST, Reach, contains, network, parse_host
 from moh.policy.patterns import ACTING, ANY_HOST, LOOKING, PRIVATE, Hosts, Pages
 from moh.policy.precedence import by_level, by_rule, is_untrusted_allow, quote, strictness, winner
 from moh.policy.rules import Effect, Origin, Rule
-from moh.policy.urls import DEFAULT_PORTS, Url, parse_url
+from moh.policy.urls import BLANK, DEFAULT_PORTS, Url, parse_url
 from moh.policy.verdicts import Decision, Level, Verdict
 
-_BLANK_PAGE = "about:blank"
 _ALL_HOSTS = Hosts(ANY_HOST)
 _ALL_PAGES = Pages()
 
@@ -66,6 +65,7 @@ class NetworkJudge:
         kind = reach(target.address) if target.address else Reach.PUBLIC
         closed = kind is not Reach.PUBLIC and not (own_server and kind is Reach.LOOPBACK)
         remedy = str(Connect(target.address, target.port)) if target.address and kind is Reach.METADATA else spelled
+        waiting = [rule for rule in matching if is_untrusted_allow(rule) and _names(rule, kind)]
         if closed:
             matching = [rule for rule in matching if rule.effect is not Effect.ALLOW or _opens(rule, kind)]
         rule = winner(matching, _narrower_hosts)
@@ -75,6 +75,7 @@ class NetworkJudge:
         if closed and not any(rule.effect is Effect.ALLOW for rule in matching):
             what = "link-local or cloud metadata" if kind is Reach.METADATA else "private"
             reason = f"{subject} is refused: {target.address} is a {what} address; the rule `{remedy}` opts in"
+            reason += ", and moh.json has one that waits for `moh trust`" if waiting else ""
             return Verdict(Decision.DENY, None, "default", reason, (remedy,))
         default = Verdict(Decision.ALLOW, None, "default", f"{subject} reaches no private address of the host")
         return self._settle(rule, subject, default, remedy)
@@ -97,7 +98,7 @@ class NetworkJudge:
         tool, verb = ("browser", action.verb) if isinstance(action, Browse) else ("fetch", None)
         if verb is not None and verb not in LOOKING + ACTING:
             raise ValueError("the browser has no such action")
-        url = None if verb and action.url == _BLANK_PAGE else parse_url(action.url)
+        url = None if verb and action.url == BLANK else parse_url(action.url)
         subject = f"{verb} on {quote(action.url)}" if verb else f"fetching {quote(action.url)}"
         if verb in ACTING:
             default = Verdict(Decision.ASK, None, "default", f"no rule allows {subject}")
@@ -153,10 +154,12 @@ def _host_matches(hosts: Hosts, target: _Target) -> bool:
 
 
 def _opens(allow: Rule, kind: Reach) -> bool:
+    return not is_untrusted_allow(allow) and _names(allow, kind)
+
+
+def _names(allow: Rule, kind: Reach) -> bool:
     """Whether an allow that matches a private address names it closely enough."""
     hosts = _hosts(allow)
-    if is_untrusted_allow(allow):
-        return False
     if kind is Reach.METADATA:
         return hosts.is_range and network(hosts.host).num_addresses == 1
     if hosts.is_range:

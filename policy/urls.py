@@ -8,6 +8,7 @@ from msgspec import Struct
 from moh.policy.addresses import parse_host, parse_port, split_port
 
 MAX_URL = 65_536
+BLANK = "about:blank"  # The one page with no host that the browser may show.
 DEFAULT_PORTS = {"http": 80, "https": 443}
 
 _URL = re.compile(r"(?P<scheme>https?)://(?P<authority>[^/?#]*)(?P<path>[^?#]*).*", re.IGNORECASE | re.ASCII)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import dropwhile
 
+from moh.policy.files import is_usable
 from moh.policy.rules import normalise
 from moh.policy.shell import programs
 from moh.policy.shell.programs import Words
@@ -25,7 +26,6 @@ from moh.policy.shell.script import (
 Places = tuple[str | None, ...]
 
 _MAX_PLACES = 16
-_MAX_PATH = 4096
 _ASSIGNS = re.compile(r"[A-Za-z_]\w*(?:\[[^=]*\])?\+?=")
 _DEVICES = re.compile(r"/dev/(?:null|zero|u?random|tty)")
 _DESCRIPTORS = re.compile(r"/dev/(?:std(?:in|out|err)|fd/[0-9]+)")
@@ -152,4 +152,4 @@ class Findings:
         if UNKNOWN in word or (place is None and not word.startswith("/")):
             return None
         path = posixpath.join(place or "/", word)
-        return None if len(path) > _MAX_PATH or _NOT_FILES.match(normalise(path)) else path
+        return None if not is_usable(path) or _NOT_FILES.match(normalise(path)) else path

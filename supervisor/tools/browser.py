@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from moh.policy.actions import Browse, FileAccess
 from moh.policy.patterns import ACTING
-from moh.policy.urls import decode, parse_url
+from moh.policy.urls import BLANK, decode, parse_url
 from moh.policy.verdicts import Decision, Level
 from moh.supervisor.conversations.events import Image
 from moh.supervisor.engine.client import Question
@@ -30,7 +30,6 @@ from moh.worker.protocol import Aim, Bytes, Describe, Operate, Operated, ReadByt
 MAX_DOCUMENTS = 100  # In one call.
 DOWNLOAD_SECONDS = 120
 _ATTEMPTS = 3
-_BLANK = "about:blank"
 _NEEDS = {
     "navigate": ("url",),
     "click": ("ref",),
@@ -131,7 +130,7 @@ class _Call:
     async def _look(self) -> Operated:
         shop, tool = self._shop, self._tool
         target = await shop.chromium.ask(Aim(tool.ref if self._verb in ("read", "scroll") else None), Target)
-        url = _BLANK if target.url.startswith("chrome-error:") else target.url
+        url = BLANK if target.url.startswith("chrome-error:") else target.url
         await web.clear(shop, self._step, Browse(self._verb, url))
         done = await shop.chromium.ask(Operate(self._verb, tool.direction), Operated)
         await self._clear_sources(done, url)

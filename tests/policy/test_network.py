@@ -164,3 +164,13 @@ def test_only_an_allow_list_suggests_adding_a_host():
 def test_pages_denied_to_fetch_are_denied_to_the_browser():
     assert decide("browser:navigate https://a.example/b", ["browser"], ["fetch:https://a.example/**"]) == "deny"
     assert decide("browser:navigate https://a.example/b", deny=["fetch"]) == "allow"
+
+
+def test_a_refusal_says_when_the_rule_that_opts_in_only_waits_for_trust():
+    def reason(rule):
+        return judge(
+            Connect("wiki.corp", 80, "10.0.0.1"), more=rules("allow", rule, origin=Origin.UNTRUSTED_PROJECT)
+        ).reason
+
+    assert "waits for `moh trust`" in reason("net:wiki.corp")
+    assert reason("net:*.corp").endswith("the rule `net:wiki.corp:80` opts in")

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 from playwright.sync_api import BrowserContext, ElementHandle, Error, Frame, Page
 
-BLANK = "about:blank"
+from moh.policy.urls import BLANK
 
 # It runs in each document before the page's own scripts, so its listeners come first.
 _GUARD = """(secret => {

@@ -13,8 +13,9 @@ from msgspec import Struct, field
 from playwright.sync_api import ElementHandle, Error, FilePayload, Frame, Locator
 
 from moh.policy.patterns import ACTING
+from moh.policy.urls import BLANK
 from moh.worker.protocol import Aim, Operate, Operated, Stale, Target, Text
-from moh.worker.steps.browser.frames import BLANK, address, focused, wake_empty_frames
+from moh.worker.steps.browser.frames import address, focused, wake_empty_frames
 from moh.worker.steps.browser.tabs import Tabs
 from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.pagetext import sendable
