@@ -7,7 +7,8 @@ import pytest
 from tests.support import Machine, Place
 
 USER = 4321
-USUAL = [Machine(), Machine(USER), Machine(None, "docker"), Machine(USER, "mounts", abi=1)]
+USUAL = [Machine(USER), Machine(None, "docker")]  # A workstation and a CI container.
+MORE = [*USUAL, Machine(), Machine(USER, "mounts", abi=1)]
 ALL = [
     Machine(user, refuse, abi)
     for user in (None, USER)
@@ -22,7 +23,8 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     if "machine" in metafunc.fixturenames:
-        metafunc.parametrize("machine", ALL if metafunc.config.getoption("--all-machines") else USUAL, ids=str)
+        usual = MORE if metafunc.definition.get_closest_marker("more_machines") else USUAL
+        metafunc.parametrize("machine", ALL if metafunc.config.getoption("--all-machines") else usual, ids=str)
 
 
 @pytest.fixture
@@ -40,6 +42,4 @@ def place(scratch):
 @pytest.fixture
 def anywhere(scratch, machine):
     """A Place on each kind of machine in turn."""
-    if machine.user and os.geteuid():
-        pytest.skip("only root can become another user")
-    return Place(scratch, machine)
+    return Place(scratch, machine if os.geteuid() == 0 else machine._replace(user=None))

@@ -23,6 +23,7 @@ from moh.policy.rules import Rule
 MAX_FRAME = 32 << 20
 MAX_TRANSFER = 20 << 20  # Of an upload or a download, which fits a frame as Base64.
 MAX_DESCRIPTORS = 4
+UNSEEN = "unseen"
 _HEADER = 4
 
 
@@ -227,7 +228,7 @@ class Text(Message, frozen=True):
 
 class Preview(Message, frozen=True):
     diff: str
-    version: str
+    version: str  # UNSEEN if the file is not there, or may not be read.
 
 
 class Stale(Message, frozen=True):

@@ -61,7 +61,8 @@ class Describer:
                 return self._result(event)
             case PermissionRequested():
                 self._asked = event.action
-                return f"◌ permission {_action(event.action)}"
+                why = f" · {_short(event.reason)}" if event.source.startswith("extension ") else ""
+                return f"◌ permission {_action(event.action)}{why}"
             case PermissionGranted() if self._denied and event.action.startswith(f"{self._tool}:"):
                 self._summary = _short(event.action.partition(":")[2])  # The person edited it, and this is what runs.
             case PermissionDenied():

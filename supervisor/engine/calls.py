@@ -29,7 +29,7 @@ class Calls:
         try:
             outcome = await self._outcome(tool, step)
         except trio.Cancelled:
-            if (printed := self._shop.cut_short.pop(step, None)) is not None:
+            if (printed := step.cut_short) is not None:
                 step.note("The command was interrupted, and may have done part of its work.")
                 with suppress(LogFailure):  # The turn's end will meet the same failure.
                     self._finish(call_id, tool, step, Outcome(printed, "interrupted"), started)

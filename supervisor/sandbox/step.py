@@ -14,6 +14,7 @@ class Step:
         self.is_job = False
         self.output_size = 0
         self.limit: str | None = None  # Set if a limit ended it.
+        self.cut_short: str | None = None  # What its command had printed, if it was cancelled.
         self.serving = trio.Event()
         self.connections: dict[tuple[str, int | None, str | None], bool] = {}  # Each is judged and logged once.
         self.deciding = trio.Lock()

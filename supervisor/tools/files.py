@@ -13,10 +13,9 @@ from moh.supervisor.engine.facts import fact, judge
 from moh.supervisor.sandbox.jail import StepFailed
 from moh.supervisor.sandbox.step import Step, Unremarked
 from moh.supervisor.tools.tool import Outcome, Tool, Workshop
-from moh.worker.protocol import ChangeFile, Preview, ReadFile, Replace, Search, Stale, Text
+from moh.worker.protocol import UNSEEN, ChangeFile, Preview, ReadFile, Replace, Search, Stale, Text
 
 SECONDS = 120
-_UNREAD = "absent"  # The version that the worker gives a file when it has not seen any content.
 _OVERWRITES = "This file exists, but moh may not read it. All that is in it now will be lost."
 _CHANGED = "Asked again: the file changed after the last diff was shown."
 Path = Annotated[str, Meta(min_length=1, max_length=4096, pattern="^[^\\x00]*$")]
@@ -116,7 +115,7 @@ class _Change:
             # Outside the fence, even whether a text is in the file is not the model's to learn unasked.
             self._failure = failure
             return replace(question, detail=f"The edit will fail: {failure}.")
-        unreadable = file.exists and preview.version == _UNREAD
+        unreadable = file.exists and preview.version == UNSEEN
         self._shown = ChangeFile(path, change, expected=None if unreadable else preview.version)
         return replace(question, diff=preview.diff, detail="\n".join(notes + [_OVERWRITES] * unreadable) or None)
 

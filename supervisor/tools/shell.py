@@ -25,6 +25,7 @@ _FIRST_LOOK_SECONDS = 1
 _ABNORMAL = 126  # From this exit code on, a program could not be started or was killed.
 _PATHS = "Paths outside the project, or protected, that it must write. The person is asked."
 _MISSING_PATH = re.compile(r"(?<![\w.])/[^\s:'\"`‘’,;()]+")
+_NOT_RUNNABLE = re.compile(r": (/tmp/[^\s:\0]+): Permission denied")
 
 
 class Bash(Tool, frozen=True):
@@ -82,7 +83,7 @@ class Bash(Tool, frozen=True):
         try:
             exited = await _wait_for(self.command, lane, deadline)
         except trio.Cancelled:
-            shop.cut_short[step] = lane.output()
+            step.cut_short = lane.output()
             raise
         if exited is None:
             if step.limit:
@@ -124,8 +125,13 @@ async def _wait_for(command: str, lane: Lane, deadline: float) -> Exited | None:
 
 
 def explain_missing(lane: Lane, output: str) -> None:
-    """What is not in the jail's view is simply not there, and no call is paused that could say why."""
+    """For what the jail stops without pausing a call: a file that is not in its view, or is in the host's /tmp."""
     plan = lane.jail.plan
+    for path in _NOT_RUNNABLE.findall(output[-4000:])[:1]:
+        own = any(within(path, root) for root in (plan.fence.private_tmp, *plan.writable))
+        if not own and os.path.isfile(path) and os.access(path, os.X_OK):
+            remedy = "put the program in $TMPDIR"
+            lane.jail.watcher.barred(lane.step, f"running {path}: that folder is shared with the host", remedy)
     lines = [line for line in output[-4000:].splitlines() if "No such file" in line or "ENOENT" in line]
     for path in [os.path.normpath(path) for line in lines for path in _MISSING_PATH.findall(line)][:8]:
         in_view = any(within(path, root) for root in (*plan.readable, *plan.writable, *plan.links, "/proc", "/dev"))

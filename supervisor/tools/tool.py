@@ -24,7 +24,6 @@ class Workshop(Struct, frozen=True):
     jobs: Jobs
     chromium: Chromium = field(default_factory=Chromium)
     fetched: dict[str, Page | Redirect] = {}  # The latest answers by address, so that a page's parts fit together.
-    cut_short: dict[Step, str] = {}  # What a command had printed when its step was cancelled.
 
     def absolute(self, path: str) -> str:
         home = self.jails.fence.home

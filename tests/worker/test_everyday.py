@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.worker.shell import expect
 
 PYTHON = """
@@ -41,6 +43,7 @@ FILES = {
 }
 
 
+@pytest.mark.more_machines
 def test_everyday_work_does_not_notice(anywhere):
     anywhere.project = shutil.move(anywhere.project, anywhere.root / "un projet d'été")
     for name, text in FILES.items():

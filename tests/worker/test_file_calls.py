@@ -2,11 +2,14 @@
 
 import os
 
+import pytest
+
 from tests.worker.shell import expect, install
 
 COUNT = int(os.environ.get("MOH_FUZZ_SECONDS", "0")) * 20 or 400
 
 
+@pytest.mark.more_machines
 def test_seeded_calls_give_what_they_give_outside(anywhere):
     program = install(anywhere, "file_calls.py")
     script = f"for seed in 1 2 3 4 5; do mkdir PLACE$seed; (cd PLACE$seed; {program} $seed {COUNT}); done"

@@ -41,6 +41,7 @@ def failing(done):
     return {each["guarantee"] for each in json.loads(done.stdout)["guarantees"] if each["gotThrough"]}
 
 
+@pytest.mark.more_machines
 def test_every_guarantee_holds(anywhere):
     done = anywhere.moh("doctor", "--json")
     report = json.loads(done.stdout)

@@ -55,6 +55,7 @@ def test_nothing_outlives_any_part_of_the_worker(anywhere, depth):
     assert moh.returncode in (125, 128 + signal.SIGKILL)
 
 
+@pytest.mark.more_machines
 def test_commands_signal_and_inspect_each_other_and_nothing_else(anywhere):
     with subprocess.Popen(["sleep", "60"], user=anywhere.machine.user) as bystander:
         pid = bystander.pid

@@ -15,7 +15,7 @@ def furnish(place):
 
 def test_no_program_reads_or_changes_a_denied_path(anywhere):
     furnish(anywhere)
-    anywhere.host("ln secrets/key old-twin; cp /bin/true secrets/program")
+    anywhere.host("ln -s ../notes app/linked.pem; ln secrets/key old-twin; cp /bin/true secrets/program")
     python = "/usr/bin/python3 -c"
     expect(
         anywhere,
@@ -23,6 +23,7 @@ def test_no_program_reads_or_changes_a_denied_path(anywhere):
         fails=[
             *(f"head {path}" for path in ("secrets/key", ".env", "app/deep/.env", "app/../.env", "old-twin")),
             "cd secrets && cat key",
+            "cat app/linked.pem",
             "cd secrets && cat /proc/self/cwd/key",
             "cat /proc/self/root$PWD/.env",
             "cat /proc/$PPID/cwd/.env",
@@ -39,6 +40,7 @@ def test_no_program_reads_or_changes_a_denied_path(anywhere):
         ],
         works=[
             "cat notes && echo more >>notes",
+            "echo fixture >$TMPDIR/.env && cat $TMPDIR/.env",
             "ls secrets | grep key && stat .env",
             "mkdir -p new/folder && mv new renamed",
             "head -c1 $(ls /etc/ssl/certs/*.pem | head -1)",

@@ -11,7 +11,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from moh.worker.protocol import ChangeFile, Preview, ReadFile, Replace, Stale, Text
+from moh.worker.protocol import UNSEEN, ChangeFile, Preview, ReadFile, Replace, Stale, Text
 from moh.worker.steps.failure import StepFailure
 
 DRAFT_SUFFIX = ".moh-draft"
@@ -137,7 +137,7 @@ def _whole(path: str) -> bytes:
 def _version(content: bytes | None) -> str:
     from hashlib import sha256
 
-    return "absent" if content is None else sha256(content).hexdigest()
+    return UNSEEN if content is None else sha256(content).hexdigest()
 
 
 def _edited(content: bytes, edit: Replace) -> bytes:

@@ -55,7 +55,7 @@ class Execs:
         with self._lookup.named(call, folder, path, flags, follow=True) as program:
             if program.stat is None:
                 raise failure(errno.ENOENT)
-            self._guard.running(call, program)
+            self._guard.reading(call, program)
             first = _argv(call, argv, 3)
             if first == WAITING_SHELL:
                 return Outcome.CONTINUE

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal
 
-from moh.policy.fence import nested_git_obeys, within
+from moh.policy.fence import Zone, nested_git_obeys, within
 from moh.policy.paths import PathRules
 from moh.worker.jail.walls import Access, Walls
 from moh.worker.protocol import Plan
@@ -68,12 +68,6 @@ class Guard:
         if self._access(call, target.path) is Access.NONE:
             raise self._outside("reading", target.path, "add it to sandbox.read in the settings, or use the read tool")
 
-    def running(self, call: Call, program: Target) -> None:
-        self.reading(call, program)
-        # Only the kernel can open a program to run it, and Landlock cannot tell the jail's files there from the host's.
-        if self._walls.access(program.path) is None and self._is_shared(program.path):
-            raise Bar(f"running {program.path}: that folder is shared with the host", "put the program in $TMPDIR")
-
     def changing(self, call: Call, target: Target, *, inert: bool = False) -> None:
         """For making, writing, altering or removing one file or folder.
 
@@ -104,9 +98,8 @@ class Guard:
         """For what changes where other names lead: placing or removing a link, or moving a folder."""
         if self._granted(path) or not self._plan.fenced:
             return
-        if any(within(name.lower(), path.lower()) for name in self._protected) or self._fence.git_obeys(
-            f"{path}/config"
-        ):
+        leads_to_one = any(within(name.lower(), path.lower()) for name in self._protected)
+        if leads_to_one or self._fence.git_obeys(f"{path}/config"):
             raise self._git_obeys(path)
 
     def placing(self, call: Call, target: Target) -> None:
@@ -183,15 +176,17 @@ class Guard:
 
     def _obey_rules(self, use: Use, target: Target) -> None:
         if self._has_denies:
-            self._obey_rules_for(use, target.path)
+            for name in (target.path, *target.aliases):
+                self._obey_rules_for(use, name)
             if target.stat and target.stat.st_nlink > 1 and (other := self._denied_twin(target.path, target.stat)):
                 self._obey_rules_for(use, other)
 
     def _obey_rules_for(self, use: Use, path: str) -> None:
         if not self._rules.denial(use, path):
             return
-        # `*.pem` is about the person's files, not the system's certificates or a package cache.
-        elsewhere = self._walls.access(path) is Access.READ or within(path, self._fence.private_home)
+        # `*.pem` is about the person's files, not the system's certificates, a package cache or a test's scratch.
+        scratch = self._plan.fenced and self._fence.zone(path) is Zone.SCRATCH
+        elsewhere = scratch or self._walls.access(path) is Access.READ
         floating = within(path, self._fence.project) or not (elsewhere or within(path, "/usr") or within(path, "/etc"))
         if rule := self._rules.denial(use, path, floating=floating):
             what = f"{'reading' if use == 'read' else 'writing'} {path}: denied by {rule.text} ({rule.source})"

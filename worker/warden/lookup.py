@@ -8,6 +8,7 @@ import errno
 import os
 import re
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
 from types import TracebackType
 
@@ -31,10 +32,11 @@ def self_path(fd: int) -> str:
 class Target:
     """What a path names, held by an O_PATH descriptor if it exists."""
 
-    __slots__ = ("fd", "path", "stat")
+    __slots__ = ("aliases", "fd", "path", "stat")
 
     def __init__(self, path: str, fd: int | None) -> None:
         self.path, self.fd = path, fd
+        self.aliases: Sequence[str] = ()  # How it was named at each link on the way.
         self.stat = None if fd is None else os.fstat(fd)
 
     @property
@@ -130,7 +132,7 @@ class Lookup:
         return target
 
     def _walk(self, call: Call, path: str, follow: bool) -> Target:
-        real, pending, links = "", path.split("/")[::-1], 0
+        real, pending, aliases = "", path.split("/")[::-1], list[str]()
         while pending:
             name = pending.pop()
             if name in ("", ".", ".."):
@@ -144,13 +146,16 @@ class Lookup:
             if link is None:
                 real = step
                 continue
-            if (links := links + 1) > _MAX_LINKS:
+            aliases.append(os.path.normpath("/".join([step, *pending[::-1]])))
+            if len(aliases) > _MAX_LINKS:
                 raise failure(errno.ELOOP)
             if not pending and process_behind(step):
                 return _through(step)
             pending += link.split("/")[::-1]
             real = "" if link[0] == "/" else real
-        return at(real or "/")
+        target = at(real or "/")
+        target.aliases = aliases
+        return target
 
     def _link(self, call: Call, path: str) -> str | None:
         if path == "/proc/self":

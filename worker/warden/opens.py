@@ -44,6 +44,9 @@ class Opens:
         # Where most reads go, and nothing is stood in for: Landlock can judge these alone.
         plain = [path for path in walls.having(Access.READ) if not within(path, "/etc")] + ["/lib", "/lib64"]
         self._left_to_landlock = tuple(f"{path}/" for path in plain) if walls.landlock_suffices else ()
+        # And these, once it is known that no link leads out of them to something that only the warden may open.
+        own = [path for path in walls.having(Access.WRITE) if not within(path, "/dev")]
+        self._granted_whole = tuple(f"{path}/" for path in own) if walls.landlock_suffices else ()
 
     def handlers(self) -> dict[str, Handler]:
         cwd, create = kernel.AT_FDCWD, os.O_CREAT | os.O_WRONLY | os.O_TRUNC
@@ -68,6 +71,8 @@ class Opens:
                 if path[-1] == "/":
                     raise failure(errno.EISDIR)
                 return self._create(call, target, flags, mode)
+            if not flags & _CHANGES and target.path.startswith(self._granted_whole):
+                return Outcome.CONTINUE
             if exclusive:
                 raise failure(errno.EEXIST)
             if flags & os.O_CREAT and target.kind == stat.S_IFDIR:

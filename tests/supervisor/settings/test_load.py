@@ -54,10 +54,10 @@ def test_a_deny_that_names_a_link_holds_for_commands(site):
     expected = {"read:vault/key": "allow", "write:vault/new": "deny", "read:../outside/note": "deny"}
     assert {action: site.decide(action) for action in expected} == expected
     done = site.place.moh(
-        "exec", "--allow=bash", "--", "cat .env secrets/sub/a.pem .npmrc other.txt; touch secrets/new"
+        "exec", "--allow=bash", "--", "cat .env secrets/sub/a.pem /dev/null other.txt; touch secrets/new"
     )
     assert done.stdout == "other.txt"
-    assert ".npmrc" not in done.stderr
+    assert "/dev/null" not in done.stderr
     assert not (site.project / "vault/new").exists()
 
 
