@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from moh.worker import protocol, scratch
 from moh.worker.foreman import confine
-from moh.worker.jail import landlock, namespaces, view
+from moh.worker.jail import landlock, namespaces, root, view
 from moh.worker.jail.support import Support, missing, probe
 from moh.worker.jail.walls import walls_for
 from moh.worker.launcher import CONTROL_FD
@@ -43,11 +43,12 @@ def main() -> NoReturn:
     os.closerange(CONTROL_FD + 1, os.sysconf("SC_OPEN_MAX"))
     control = socket.socket(fileno=CONTROL_FD)
     control.set_inheritable(False)
-    support = probe()
+    support, secrets = probe(), root.secrets_in("/etc")  # While the supervisor is still planning.
     try:
         plan, shared = protocol.receive(control, json.Decoder(Plan))
     except (EOFError, ConnectionError):
         os._exit(0)
+    plan = replace(plan, hidden=(*plan.hidden, *secrets, *(() if plan.fenced else root.secrets_in("/dev"))))
     if plan.max_landlock_abi is not None:
         support = replace(support, landlock_abi=min(support.landlock_abi, plan.max_landlock_abi))
     if gaps := {name: why for name, why in missing(support).items() if name not in plan.waived}:

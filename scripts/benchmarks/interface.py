@@ -58,7 +58,7 @@ def _keys(place, command):
             terminal.send(ctrl("u"))
             _drain(terminal, 0.1)
         assert terminal.events("tool_call", "tool_result")[-1]["type"] == "tool_call", "the command ended too soon"
-    return {"median": median(ms), "95th percentile": quantiles(ms, n=20)[-1]}
+    return {"median": median(ms), "95th percentile": quantiles(ms, n=20)[-1], "worst": max(ms)}
 
 
 def measure(bench):

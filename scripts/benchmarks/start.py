@@ -9,6 +9,8 @@ from scripts.benchmarks.projects import with_1000_rules, with_usual_rules
 from scripts.benchmarks.report import Row, times, under
 from tests.support import MOH, call
 
+FLOOR = "import gc, os; gc.disable(); import msgspec, trio; os._exit(0)"
+
 
 def _timer(place, *argv, **options):
     return lambda: run(place, *argv, **options).ms
@@ -26,6 +28,7 @@ def _exec(bench, plain, usual, many):
         "`moh exec true`, moh.json": (_timer(usual, *true), None),
         "`moh exec true`, 1,000 rules": (_timer(many, *true), None),
     }
+    ours["Python importing trio and msgspec, and no more"] = _timer(plain, sys.executable, "-c", FLOOR), None
     return _compare(bench, ours, "sandbox-runtime", _timer(place, installed(".bin/srt"), "true"), 9)
 
 

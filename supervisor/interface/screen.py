@@ -22,8 +22,8 @@ from prompt_toolkit.renderer import print_formatted_text
 from moh.supervisor.interface.rows import ACCENT, Row, joined, spell, spelled
 
 _FRAME = 1 / 30  # Seconds between frames that no key asked for.
-_PRINT_BUDGET = 0.008  # Seconds of a frame for laying out finished things.
-_PRINT_ROWS = 200  # In one frame.
+_PRINT_BUDGET = 0.003  # Seconds of a frame for laying out finished things.
+_PRINT_ROWS = 60  # In one frame.
 _ESCAPE_WAIT = 0.04  # Seconds to tell the escape key from the start of a sequence.
 
 

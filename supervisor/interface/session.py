@@ -136,6 +136,7 @@ class Session(Client):
     async def run(self) -> None:
         with self._all:
             engines = await _load("moh.supervisor.engine.engine")
+            await _load("moh.supervisor.engine.loop")
             first = True
             while self._next:
                 (self.settings, resume), self._next = self._next, None

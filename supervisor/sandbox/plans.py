@@ -16,7 +16,7 @@ from moh.supervisor.errors import UsageError
 from moh.supervisor.sandbox import git, home
 from moh.supervisor.sandbox.environment import environment, search_path
 from moh.supervisor.sandbox.fence import own_code
-from moh.supervisor.sandbox.toolchains import only_roots, toolchains
+from moh.supervisor.sandbox.toolchains import toolchains
 from moh.supervisor.settings.values import Folders, Settings
 from moh.worker.launcher import import_paths
 from moh.worker.protocol import Plan
@@ -78,8 +78,6 @@ def fenced_plan(settings: Settings, fence: Fence) -> Plan:
     private = [fence.home, settings.folders.config, settings.folders.state, settings.folders.cache]
     hidden = [path for path in private if any(within(path, root) for root in (*reach.readable, project))]
     hidden = [path for path in hidden if path not in sandbox.read] + reach.hidden
-    if os.geteuid() == 0:
-        hidden += only_roots("/etc")
     agent = ["SSH_AUTH_SOCK"] * (os.environ.get("SSH_AUTH_SOCK") in sandbox.sockets)
     hosts = [rule.pattern for rule in settings.rules if rule.effect is Effect.DENY and isinstance(rule.pattern, Hosts)]
     return Plan(
@@ -89,7 +87,8 @@ def fenced_plan(settings: Settings, fence: Fence) -> Plan:
         cwd=settings.cwd,
         shell=shell,
         ripgrep=find_program("rg", project),
-        env=environment([*sandbox.env, *agent], fence.private_home),
+        # Without SHELL, each bash would look up the account as it starts.
+        env={"SHELL": shell} | environment([*sandbox.env, *agent], fence.private_home),
         readable=tuple(reach.readable),
         writable=writable,
         hidden=tuple(dict.fromkeys(hidden)),
@@ -104,7 +103,7 @@ def fenced_plan(settings: Settings, fence: Fence) -> Plan:
 
 
 def unfenced(plan: Plan, settings: Settings) -> Plan:
-    """For YOLO. What would let a command change the rules, or raise its privilege, stays out of reach."""
+    """For YOLO. What would let a command change the rules stays out of reach."""
     return replace(
         plan,
         fenced=False,
@@ -112,7 +111,7 @@ def unfenced(plan: Plan, settings: Settings) -> Plan:
         readable=("/sys", "/etc/moh", settings.folders.config, settings.folders.state),
         writable=("/",),
         stand_ins=_stand_ins(plan.fence),
-        hidden=(*only_roots("/etc"), *only_roots("/dev")) if os.geteuid() == 0 else (),
+        hidden=(),
     )
 
 

@@ -6,7 +6,6 @@ Nothing in the project has a say: a link that a command left there is never foll
 
 import os
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
 
 from moh.policy.fence import within
@@ -32,6 +31,13 @@ _HOLD_MORE_PREFIXES = ("envs", "versions", "versions/node")
 _MAX_LINKS = 40
 
 
+def _kind(path: str) -> int | None:
+    try:
+        return stat.S_IFMT(os.lstat(path).st_mode)
+    except OSError:
+        return None
+
+
 class Reach:
     """The resolved paths to let in, the links that lead to them, and what to hide inside them."""
 
@@ -49,10 +55,12 @@ class Reach:
             if not pending:
                 self.links |= links
                 return real or "/"
-            step = os.path.normpath(f"{real}/{pending.pop()}").rstrip("/")
-            if within(step, self._project) or not os.path.lexists(step or "/"):
+            if (name := pending.pop()) in ("", "."):
+                continue
+            step = real.rpartition("/")[0] if name == ".." else f"{real}/{name}"
+            if within(step, self._project) or (kind := _kind(step or "/")) is None:
                 return None
-            if os.path.islink(step):
+            if kind == stat.S_IFLNK:
                 target = links[step] = os.readlink(step)
                 pending += target.split("/")[::-1]
                 step = "" if target.startswith("/") else real
@@ -75,7 +83,7 @@ class Reach:
             self._hide_credentials(real)
 
     def _hide_credentials(self, prefix: str) -> None:
-        self.hidden += [path for name in _CREDENTIALS if os.path.isfile(path := f"{prefix}/{name}")]
+        self.hidden += [path for name in _CREDENTIALS if os.access(path := f"{prefix}/{name}", os.F_OK)]
         for folder in _HOLD_MORE_PREFIXES:
             with suppress(OSError):
                 for entry in os.scandir(f"{prefix}/{folder}"):
@@ -119,15 +127,3 @@ def toolchains(project: str, home: str) -> Reach:
     for folder in dict.fromkeys(search_path()):
         reach.add_programs(folder)
     return reach
-
-
-def only_roots(folder: str) -> Iterator[str]:
-    """What other users cannot read. Root owns these, so it would need no capability to."""
-    with suppress(OSError):
-        for entry in os.scandir(folder):
-            if not entry.is_symlink():
-                mode = entry.stat().st_mode
-                if not mode & stat.S_IROTH:
-                    yield entry.path
-                elif stat.S_ISDIR(mode) and entry.path not in ("/dev/shm", "/dev/pts"):
-                    yield from only_roots(entry.path)
