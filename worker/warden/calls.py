@@ -105,8 +105,10 @@ class Call:
     def answer(self, result: Result, error: int = 0) -> None:
         if result is not Outcome.ANSWERED:
             value, flags = (0, 1) if result is Outcome.CONTINUE else (result, 0)
-            with suppress(FileNotFoundError):
+            try:
                 fcntl.ioctl(self._listener.fd, _SEND, _RESPONSE.pack(self._id, value, -error, flags))
+            except FileNotFoundError:  # The caller was killed.
+                return
 
     def answer_with(self, work: Callable[[], Result]) -> None:
         try:
