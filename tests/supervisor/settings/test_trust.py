@@ -216,18 +216,18 @@ def test_a_refused_start_is_not_remembered(site):
     assert texts(site.start()) == {"bash:make"}
 
 
-SAVED = """{"folder": "/work/app", "version": 1, "root": true, "ran": true, "denies": ["bash:rm"], "asks": ["net"],
-"allows": ["bash:make"], "consent": "ab12", "scripts": [["/work/app/guard.py", "cd34"]],
-"extensions": [{"name": "guard", "command": ["python3", "guard.py"], "folder": "/work/app"}]}"""
+SAVED = """{"folder": "/srv/app", "version": 1, "root": true, "ran": true, "denies": ["bash:rm"], "asks": ["net"],
+"allows": ["bash:make"], "consent": "ab12", "scripts": [["/srv/app/guard.py", "cd34"]],
+"extensions": [{"name": "guard", "command": ["python3", "guard.py"], "folder": "/srv/app"}]}"""
 
 
 def test_a_saved_record_of_version_1_loads(scratch):
     (scratch / "trust").mkdir()
-    (scratch / "trust" / f"{digest(b'/work/app')}.json").write_text(SAVED)
-    guard = Extension("guard", ("python3", "guard.py"), "/work/app")
-    scripts = (("/work/app/guard.py", "cd34"),)
-    expected = Memory("/work/app", 1, True, True, ("bash:rm",), ("net",), ("bash:make",), "ab12", (guard,), scripts)
-    assert Store(str(scratch)).recall("/work/app") == expected
+    (scratch / "trust" / f"{digest(b'/srv/app')}.json").write_text(SAVED)
+    guard = Extension("guard", ("python3", "guard.py"), "/srv/app")
+    scripts = (("/srv/app/guard.py", "cd34"),)
+    expected = Memory("/srv/app", 1, True, True, ("bash:rm",), ("net",), ("bash:make",), "ab12", (guard,), scripts)
+    assert Store(str(scratch)).recall("/srv/app") == expected
 
 
 @pytest.mark.parametrize("text", ["", SAVED.replace('"version": 1', '"version": 2')])
