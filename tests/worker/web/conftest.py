@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from moh.supervisor.sandbox.jail import StepFailed
+from moh.supervisor.tools.chromium import find_chromium
 from tests import netns
 from tests.netns import net  # noqa: F401
 from tests.support import Place
@@ -19,3 +21,12 @@ def shared_place():
 @pytest.fixture(scope="module")
 def shared_net(shared_place):
     yield from netns.net.__wrapped__(shared_place.root)
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    try:
+        if find_chromium(None, "/nonexistent").endswith(("/snap", "/chromium-browser")):
+            pytest.skip("Chromium is a snap, which cannot start in the sandbox")
+    except StepFailed as missing:
+        pytest.skip(str(missing))

@@ -10,6 +10,8 @@ import pytest
 from tests.netns import PRIVATE, PUBLIC, PUBLIC_2
 from tests.worker.web.conversation import Conversation, eventually, redirect
 
+pytestmark = pytest.mark.usefixtures("chromium")
+
 # Acts on APP are asked about, and on FREE a rule allows them.
 APP, FREE, OTHER = "http://app.test", "http://free.test", "http://other.test"
 FORM = """<form action=/sent><label>Name <input name=name></label><button>Send</button>

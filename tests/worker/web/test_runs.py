@@ -13,6 +13,8 @@ from tests.netns import PRIVATE, PUBLIC
 from tests.support import call, events
 from tests.worker.web.conversation import Conversation, eventually
 
+pytestmark = pytest.mark.usefixtures("chromium")
+
 APP = '''
 import http.server, pathlib, socket, sys, time
 
