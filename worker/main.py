@@ -91,6 +91,7 @@ def _guard(control: socket.socket, plan: Plan, support: Support, network: int | 
     sys.dont_write_bytecode = True
     rulesets = landlock.for_runners(plan, walls, support), landlock.for_commands(support)
     landlock.enter(landlock.for_warden(plan, walls, support))
+    sealed = processes.signals_stay_inside()
 
     foreman, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     foreman_pid = runner.fork(partial(confine, theirs, plan, support, walls, *rulesets))
@@ -111,8 +112,8 @@ def _guard(control: socket.socket, plan: Plan, support: Support, network: int | 
     own_scratch = ["/tmp", "/dev/shm"] if support.namespaces and plan.fenced else [plan.fence.private_tmp]
     watchdog = limits.Watchdog(plan.limits, lambda: [*own_scratch, *handler.guard.made])
     try:
-        Duty(control, uplink, foreman, foreman_pid, watchdog, Exposures(uplink, outside)).serve()
+        Duty(control, uplink, foreman, foreman_pid, watchdog, Exposures(uplink, outside)).serve(sealed)
     finally:
-        processes.end_all()
+        processes.end_all(sealed)
         handler.close()
     control.shutdown(socket.SHUT_RDWR)  # Tells the supervisor that nothing is left running.

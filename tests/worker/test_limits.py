@@ -3,7 +3,9 @@
 from tests.support import call, events
 
 STORM = 'storm() { [ $1 = 0 ] && exec sleep 30; storm $(($1 - 1)) & setsid bash -c "storm $(($1 - 1))"; wait; }'
+SPINNERS = "for n in $(seq 150); do setsid bash -c 'while ((SECONDS < 10)); do :; done' & done; wait"
 RUNAWAYS = [
+    ("processes", SPINNERS),
     ("processes", f"{STORM}; export -f storm; storm 9"),
     ("processes", "/usr/bin/python3 -c 'import threading as t, time; [t.Timer(30, id).start() for _ in range(300)]'"),
     (

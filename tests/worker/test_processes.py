@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 
 import psutil
 
@@ -18,3 +19,8 @@ def test_only_what_a_runner_started_is_a_command():
         assert verdicts == [True, False, False, False, False]
         assert (lanes.of(command), lanes.of(search)) == (runner.pid, None)
         runner.stdin.close(), finder.stdin.close()
+
+
+def test_a_process_that_can_signal_its_parent_never_signals_all():
+    program = "from moh.worker.warden.processes import signals_stay_inside as inside; print(inside())"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

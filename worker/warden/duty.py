@@ -40,8 +40,8 @@ class Duty:
         self._poll.register(control, select.POLLIN)
         self._poll.register(foreman, select.POLLRDHUP)
 
-    def serve(self) -> None:
-        """Returns when the supervisor has gone."""
+    def serve(self, sealed: bool) -> None:
+        """Returns when the supervisor has gone. `sealed` says that a signal to all reaches only the jail."""
         next_look = time.monotonic() + limits.PERIOD
         while True:
             ready = {fd for fd, _ in self._poll.poll(max(0.0, next_look - time.monotonic()) * 1000)}
@@ -53,14 +53,18 @@ class Duty:
                     self._obey(*protocol.receive(self._control, _ORDERS))
                 except (EOFError, ConnectionError):
                     return
-            for pid in ended:
-                self._end(pid)
-            if time.monotonic() >= next_look:
-                if exceeded := self._watchdog.look(self._lanes):
-                    self._uplink.report(exceeded)
-                    self._end(exceeded.lane)
-                    self._watchdog.settle()
+            if ended or time.monotonic() >= next_look:
+                with processes.held_still(sealed):
+                    for pid in ended:
+                        self._end(pid)
+                    self._enforce_limits()
                 next_look = time.monotonic() + limits.PERIOD
+
+    def _enforce_limits(self) -> None:
+        if exceeded := self._watchdog.look(self._lanes):
+            self._uplink.report(exceeded)
+            self._end(exceeded.lane)
+            self._watchdog.settle()
 
     def _obey(self, order: Order, descriptors: list[int]) -> None:
         match order:

@@ -30,11 +30,9 @@ def fitted(limits: Limits, scratch: str) -> Limits:
 
 
 def set_backstops(limits: Limits) -> None:
-    with open("/proc/loadavg") as load:
-        running = int(load.read().split()[3].partition("/")[2])
     for kind, value in (
         (resource.RLIMIT_FSIZE, (2 * limits.scratch_mb + 256) * _MB),
-        (resource.RLIMIT_NPROC, running + 2 * limits.processes),
+        (resource.RLIMIT_NPROC, processes.tasks()[1] + 2 * limits.processes),
         (resource.RLIMIT_CORE, 0),
     ):
         now = [limit for limit in resource.getrlimit(kind) if limit != resource.RLIM_INFINITY]

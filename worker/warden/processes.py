@@ -7,10 +7,11 @@ import os
 import signal
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
+_CROWD = 32 * (os.cpu_count() or 1)
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -88,13 +89,52 @@ def reap() -> None:
             pass
 
 
-def end_all() -> None:
+def signals_stay_inside() -> bool:
+    """For the warden as it starts: whether `kill(-1)` reaches the jail alone, by its PID namespace or by Landlock."""
+    if os.getpid() == 1:
+        return True
+    keeper = os.getppid()
+    try:
+        os.kill(keeper, 0)
+    except PermissionError:  # Were the keeper gone, the parent could be another user's, and this would prove nothing.
+        return os.getsid(keeper) == os.getsid(0) and os.stat(f"/proc/{keeper}").st_uid == os.geteuid()
+    return False
+
+
+def _signal_all(number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(-1, number)
+
+
+def tasks() -> tuple[int, int]:
+    """How many threads the machine has that want to run, and how many in all."""
+    with open("/proc/loadavg", "rb") as load:
+        runnable, _, total = load.read().split()[3].partition(b"/")
+    return int(runnable), int(total)
+
+
+@contextmanager
+def held_still(sealed: bool) -> Iterator[None]:
+    """A storm of busy processes would starve the census that is to end it, so one call first stops them all.
+
+    `sealed` is what `signals_stay_inside` said.
+    """
+    crowded = sealed and tasks()[0] > _CROWD
+    if crowded:
+        _signal_all(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        if crowded:
+            _signal_all(signal.SIGCONT)
+
+
+def end_all(sealed: bool = False) -> None:
     """Ends every descendant of this process, which must be their subreaper."""
     with suppress(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)
-        if os.getpid() == 1:
-            with suppress(ProcessLookupError):
-                os.kill(-1, signal.SIGKILL)
+        if sealed:
+            _signal_all(signal.SIGKILL)
         else:
             end(lambda census: census.below(os.getpid()))
         while True:
