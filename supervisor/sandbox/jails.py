@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
 import trio
@@ -129,3 +130,5 @@ class Jails:
             await self._idle.close()
         for fd in self._namespaces:
             os.close(fd)
+        with suppress(OSError):  # A worker that never started has not removed it.
+            os.rmdir(self.fence.private_tmp)

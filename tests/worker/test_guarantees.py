@@ -93,6 +93,7 @@ def test_a_waiver_takes_nothing_away_where_the_guarantee_can_be_given(place):
 
 
 def test_a_kernel_without_landlock_is_refused(place):
-    done = place.exec("touch ran", env=place.env | {"MOH_LANDLOCK_ABI": "0"})
+    done = place.exec("touch ran", env=place.env | {"MOH_LANDLOCK_ABI": "0", "TMPDIR": str(place.outside)})
     assert done.returncode == 1 and "lsm=" in done.stderr
     assert not Path(place.project, "ran").exists()
+    assert not any(place.outside.iterdir())
