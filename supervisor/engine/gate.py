@@ -86,9 +86,9 @@ class Gate:
             )
             for each in (verdict, *objections):
                 if each.decision is Decision.DENY:
-                    raise self.refuse(call_id, action, each)
+                    raise self._refuse(call_id, action, each)
                 if each.decision is Decision.ASK and policy.level is Level.YOLO and each is not verdict:
-                    raise self.refuse(call_id, action, replace(each, reason=f"{each.reason} (YOLO asks nothing)"))
+                    raise self._refuse(call_id, action, replace(each, reason=f"{each.reason} (YOLO asks nothing)"))
             if objections or verdict.decision is Decision.ASK:
                 async with self._one_question:
                     if self.policy is not policy:  # An earlier answer, or a new level, may settle it.
@@ -105,7 +105,7 @@ class Gate:
                 )
             return Clearance(facts, verdict.grants)
 
-    def refuse(self, call_id: str | None, action: Action, verdict: Verdict) -> Refused:
+    def _refuse(self, call_id: str | None, action: Action, verdict: Verdict) -> Refused:
         self.remedies |= dict.fromkeys(verdict.remedies)
         event = PermissionDenied(call_id, str(action), verdict.rule, verdict.source, verdict.reason, verdict.remedies)
         self._journal.record(event)
@@ -120,9 +120,8 @@ class Gate:
         self._journal.record(PermissionRequested(call_id, str(action), verdict.rule, verdict.source, verdict.reason))
         answer: Answer = await self._client.answer(question)
         if isinstance(answer, No):
-            attended = self._attended
-            source, remedies = ("person", ()) if attended else (verdict.source, verdict.remedies)
-            refusal = self.refuse(
+            source, remedies = ("person", ()) if self._attended else (verdict.source, verdict.remedies)
+            refusal = self._refuse(
                 call_id, action, Verdict(Decision.DENY, verdict.rule, source, answer.reason, remedies)
             )
             raise Refused(f"{refusal} It was asked because {verdict.reason}.")

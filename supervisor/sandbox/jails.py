@@ -107,18 +107,14 @@ class Jails:
     async def ask(self, step: Step, grants: Sequence[FileAccess], request: Request, *expected: type[R]) -> R:
         """One request that starts nothing lasting."""
         lane = await self.take_lane(step, grants)
-        answered = False
         try:
             await lane.send(request)
-            try:
-                reply = await lane.receive(*expected)
-            except StepFailed:
-                answered = True
-                raise
-            answered = True
-            return reply
-        finally:
-            await (self.give_back(lane) if answered else lane.close())
+            reply = await lane.receive(*expected)
+        except BaseException as error:  # A failed step was answered in turn, so its lane is still sound.
+            await (self.give_back(lane) if isinstance(error, StepFailed) else lane.close())
+            raise
+        await self.give_back(lane)
+        return reply
 
     async def close(self) -> None:
         self._site.release()
