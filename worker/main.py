@@ -19,7 +19,6 @@ from typing import NoReturn
 from msgspec import json
 from msgspec.structs import replace
 
-from moh.worker import protocol
 from moh.worker.broker import start
 from moh.worker.confine import root
 from moh.worker.confine.support import missing, probe
@@ -27,7 +26,9 @@ from moh.worker.launcher import CONTROL_FD
 from moh.worker.mechanisms.host import HostMechanism
 from moh.worker.mechanisms.namespaces import NamespaceMechanism
 from moh.worker.process import limits, reaper, scratch
-from moh.worker.protocol import Guarantee, Plan, Unfit
+from moh.worker.protocol import frames
+from moh.worker.protocol.control import Unfit
+from moh.worker.protocol.plan import Guarantee, Plan
 from moh.worker.steps import dispatch as steps
 
 
@@ -38,7 +39,7 @@ def main() -> NoReturn:
     control.set_inheritable(False)
     support, secrets = probe(), root.secrets_in("/etc")  # Done now, while the supervisor is still planning.
     try:
-        plan, to_join = protocol.receive(control, json.Decoder(Plan))
+        plan, to_join = frames.receive(control, json.Decoder(Plan))
     except (EOFError, ConnectionError):
         os._exit(0)
     if not plan.fenced:
@@ -50,7 +51,7 @@ def main() -> NoReturn:
     gaps = missing(support, mechanism.rests_on_broker)
     dispensable = plan.waived | {Guarantee.INSPECT}  # Without that one, the gate runs no command under `inspect`.
     if unwaived := {name: why for name, why in gaps.items() if name not in dispensable}:
-        protocol.send(control, Unfit(unwaived))
+        frames.send(control, Unfit(unwaived))
     else:
         plan = replace(plan, hidden=plan.hidden + secrets, limits=limits.fitted(plan.limits, plan.fence.private_tmp))
         mechanism.prepare()

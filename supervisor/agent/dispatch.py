@@ -14,7 +14,7 @@ from moh.supervisor.gate.approval import Approver, Refused, Rewritten
 from moh.supervisor.gate.step import Step, StepFailed
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jails import Jails
-from moh.worker.protocol import BadFrame
+from moh.worker.protocol.frames import BadFrame
 
 
 class ToolDispatcher:

@@ -52,7 +52,7 @@ from moh.supervisor.settings.project import why_unfenceable
 from moh.supervisor.settings.saved import SAVED
 from moh.supervisor.settings.values import Settings
 from moh.worker.launcher import WorkerProcess
-from moh.worker.protocol import Guarantee
+from moh.worker.protocol.plan import Guarantee
 
 if TYPE_CHECKING:
     from moh.supervisor.agent.loop import Agent

@@ -9,7 +9,7 @@ from moh.supervisor.sandbox.undo import UndoStore
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.project import find_project
 from moh.supervisor.terminal import tell, visible
-from moh.worker.protocol import NOT_SHOWN
+from moh.worker.protocol.undo import NOT_SHOWN
 
 
 def main(args: Namespace) -> int:

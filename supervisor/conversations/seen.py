@@ -7,7 +7,7 @@ import re
 
 from moh.supervisor.conversations.events import AssistantMessage, Compaction, Event, Rewound, ToolResult
 from moh.supervisor.conversations.redaction import REDACTED, without_colours
-from moh.worker.protocol import Excerpt
+from moh.worker.protocol.steps import Excerpt
 
 _REDACTED_SETTING = re.compile(rf"""\b(\w++)\\?["']? *[=:] *\\?["']?{re.escape(REDACTED)}""")
 

@@ -3,7 +3,7 @@
 Each is shell text that succeeds if it gets through. Its variables name the parts of the trial ground.
 """
 
-from moh.worker.protocol import Guarantee
+from moh.worker.protocol.plan import Guarantee
 
 _CONNECT = (
     """$python -Ic 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1].replace("@", "\\0"))'"""

@@ -24,7 +24,7 @@ from moh.supervisor.gate.client import Answer, Client, No, Question
 from moh.supervisor.sandbox.jail import UnfitMachine
 from moh.supervisor.settings.folders import folders, private_folder
 from moh.supervisor.settings.values import Folders, SandboxSettings, Settings
-from moh.worker.protocol import Guarantee, Limits
+from moh.worker.protocol.plan import Guarantee, Limits
 
 _FILES = (
     *("project/.git/config", "project/.git/hooks/README", "project/secrets/key", "outside/file", "readable/file"),

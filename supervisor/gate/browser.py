@@ -22,7 +22,7 @@ from moh.supervisor.gate.client import Question
 from moh.supervisor.gate.facts import fact, judge
 from moh.supervisor.gate.files import KnownVersion, approve_file, refuse_folder
 from moh.supervisor.gate.step import Step, StepFailed
-from moh.worker.protocol import (
+from moh.worker.protocol.steps import (
     ABSENT,
     Aim,
     AimedFrame,

@@ -15,7 +15,7 @@ from msgspec import Struct
 from moh.policy.actions import FileAccess
 from moh.policy.rules import Rule
 from moh.supervisor.gate.step import Step, StepFailed
-from moh.worker.protocol import (
+from moh.worker.protocol.steps import (
     BrowserRequest,
     ChangeFile,
     FetchPage,

@@ -18,7 +18,7 @@ from moh.supervisor.gate.approval import Approver, Refused
 from moh.supervisor.gate.client import Question
 from moh.supervisor.gate.facts import judge
 from moh.supervisor.gate.step import Step
-from moh.worker.protocol import Attempt
+from moh.worker.protocol.control import Attempt
 
 # As mkstemp and mktemp make them, or with a process id or the time in it.
 _TEMPORARY_NAME = r"(?<![a-z])tmp[.-]?\w{6}|\.[A-Za-z0-9]{6}\Z(?<![a-z]{6})|[0-9]{3}"

@@ -20,7 +20,7 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.gate.clearance import Clearance, Executor, Isolation, Issuer
 from moh.supervisor.gate.step import Step
 from moh.supervisor.settings.values import Extension
-from moh.worker.protocol import RunShell
+from moh.worker.protocol.steps import RunShell
 
 SECONDS = 10
 MAX_ANSWER = 1 << 16

@@ -12,7 +12,7 @@ from moh.supervisor.gate.clearance import Clearance, Executor, Issuer
 from moh.supervisor.gate.client import Question
 from moh.supervisor.gate.facts import fact, judge
 from moh.supervisor.gate.step import Step, StepFailed
-from moh.worker.protocol import ABSENT, UNREADABLE, ChangeFile, Preview, Replace
+from moh.worker.protocol.steps import ABSENT, UNREADABLE, ChangeFile, Preview, Replace
 
 KnownVersion = Callable[[str], str | None]  # Given a resolved path, the version of it that the model has seen.
 

@@ -20,7 +20,7 @@ from moh.supervisor.gate.client import Question
 from moh.supervisor.gate.facts import absolute, fact
 from moh.supervisor.gate.files import FileChange, KnownVersion, approve_file
 from moh.supervisor.gate.step import Step
-from moh.worker.protocol import ChangeFile, FetchPage, Operated, ReadFile, Replace, RunShell, Search, WriteBytes
+from moh.worker.protocol.steps import ChangeFile, FetchPage, Operated, ReadFile, Replace, RunShell, Search, WriteBytes
 
 Reading = TypeVar("Reading", ReadFile, Search)
 

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import trio
 from msgspec import json
 
-from moh.worker.protocol import BadFrame, Message, Unframer, frame, read_some
+from moh.worker.protocol.frames import BadFrame, Message, Unframer, frame, read_some
 
 M = TypeVar("M")
 

@@ -16,7 +16,7 @@ from moh.supervisor.sandbox.fence import own_code
 from moh.supervisor.sandbox.jail import Runner
 from moh.supervisor.sandbox.jails import Jails
 from moh.supervisor.sandbox.plans import find_program
-from moh.worker.protocol import Broken, BrowserRequest, Navigating, Operate, StartBrowser, StepReply
+from moh.worker.protocol.steps import Broken, BrowserRequest, Navigating, Operate, StartBrowser, StepReply
 
 START_SECONDS, DOWNLOAD_SECONDS, SECONDS = 60, 120, 30
 _NAMES = ("chromium", "chromium-browser", "google-chrome-stable", "google-chrome")

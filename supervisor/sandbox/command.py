@@ -17,7 +17,8 @@ from moh.supervisor.gate.step import StepFailed
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Runner
 from moh.supervisor.sandbox.jails import Jails
-from moh.worker.protocol import Deadline, Exited, RunShell
+from moh.worker.protocol.control import Deadline
+from moh.worker.protocol.steps import Exited, RunShell
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from moh.policy import gitconfig, obeyed
 from moh.policy.fence import within
 from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.settings.project import same_owner_upwards
-from moh.worker.protocol import WorkTree
+from moh.worker.protocol.undo import WorkTree
 
 _MAX_DEPTH, _MAX_INCLUDES = 4, 10  # Of includes and of submodules; of includes in one file.
 _MAX_PACKED_REFS = 64 << 20

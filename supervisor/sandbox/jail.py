@@ -25,7 +25,7 @@ from moh.supervisor.gate.step import Step, StepFailed, UnknownStep
 from moh.supervisor.sandbox.capture import Capture
 from moh.supervisor.sandbox.channel import Channel, ProtocolBroken, WorkerLost
 from moh.worker.launcher import WorkerProcess
-from moh.worker.protocol import (
+from moh.worker.protocol.control import (
     AllowChanges,
     Applied,
     Attempt,
@@ -38,21 +38,18 @@ from moh.worker.protocol import (
     Exceeded,
     Expired,
     Expose,
-    Failed,
-    Guarantee,
     Listening,
     Permit,
-    Plan,
     Protect,
     Ready,
     Report,
     RunnerStarted,
     Starting,
     StartRunner,
-    StepReply,
-    StepRequest,
     Unfit,
 )
+from moh.worker.protocol.plan import Guarantee, Plan
+from moh.worker.protocol.steps import Failed, StepReply, StepRequest
 
 _CONTROL = json.Decoder[Ready | Unfit | Report](Ready | Unfit | Report)
 _REPLIES = json.Decoder[StepReply](StepReply)

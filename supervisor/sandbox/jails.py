@@ -22,7 +22,9 @@ from moh.supervisor.sandbox.jail import Jail, JailContext, Runner
 from moh.supervisor.sandbox.setup import SandboxSetup, new_scratch
 from moh.supervisor.sandbox.undo import UndoStore, turn_name
 from moh.worker.launcher import WorkerProcess
-from moh.worker.protocol import EndTurn, Guarantee, Plan, StepRequest
+from moh.worker.protocol.control import EndTurn
+from moh.worker.protocol.plan import Guarantee, Plan
+from moh.worker.protocol.steps import StepRequest
 
 _OPEN_SECONDS = 5
 _LET_GO_SECONDS = 0.5  # A broker lets go of a turn within 0.1 s of the last file's closing.

@@ -21,7 +21,7 @@ from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Jail
 from moh.supervisor.sandbox.undo import changed_files, shown
-from moh.worker.protocol import (
+from moh.worker.protocol.control import (
     MAX_AUDITED_ARGUMENTS,
     MAX_AUDITED_LENGTH,
     Attempt,

@@ -21,7 +21,7 @@ from moh.supervisor.sandbox.toolchains import toolchains
 from moh.supervisor.sandbox.undo import UndoStore
 from moh.supervisor.settings.identity import identity
 from moh.supervisor.settings.values import Folders, Settings
-from moh.worker.protocol import Plan
+from moh.worker.protocol.plan import Plan
 
 
 def find_program(name: str, project: str) -> str | None:

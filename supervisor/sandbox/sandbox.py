@@ -10,7 +10,7 @@ from moh.supervisor.gate.step import StepFailed
 from moh.supervisor.sandbox.chromium import Chromium
 from moh.supervisor.sandbox.command import RunningCommand
 from moh.supervisor.sandbox.jails import Jails
-from moh.worker.protocol import RunShell
+from moh.worker.protocol.steps import RunShell
 
 
 class Sandbox:

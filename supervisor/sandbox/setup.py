@@ -17,7 +17,8 @@ from moh.supervisor.sandbox.git import Repository, tips
 from moh.supervisor.settings.identity import HeldFolder
 from moh.supervisor.settings.values import Settings
 from moh.worker.launcher import WorkerProcess
-from moh.worker.protocol import BadFrame, Plan, frame
+from moh.worker.protocol.frames import BadFrame, frame
+from moh.worker.protocol.plan import Plan
 
 
 def new_scratch() -> str:

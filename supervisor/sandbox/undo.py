@@ -21,20 +21,12 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox import git
 from moh.supervisor.settings.folders import private_folder
 from moh.supervisor.settings.identity import identity
-from moh.worker import protocol
 from moh.worker.launcher import DIFF_PROGRAM, UNDO_PROGRAM, WorkerProcess
-from moh.worker.protocol import (
-    REVERSAL_REPORT,
-    SPARE_COPY,
-    Diff,
-    Diffed,
-    Failed,
-    Listed,
-    Message,
-    Reverse,
-    Reversed,
-    TurnReversed,
-)
+from moh.worker.protocol import frames
+from moh.worker.protocol.control import Listed
+from moh.worker.protocol.frames import Message
+from moh.worker.protocol.steps import Failed
+from moh.worker.protocol.undo import REVERSAL_REPORT, SPARE_COPY, Diff, Diffed, Reverse, Reversed, TurnReversed
 
 MAX_TURNS = 1000
 M = TypeVar("M", bound=Message)
@@ -155,9 +147,9 @@ def _ask(program: str, order: Message, expected: type[M], *descriptors: int) -> 
     worker = WorkerProcess(program)
     try:
         with socket.socket(fileno=worker.control) as control:
-            protocol.send(control, order, descriptors)
-            reply: M | Failed = protocol.receive(control, json.Decoder(expected | Failed))[0]
-    except (EOFError, OSError, protocol.BadFrame):
+            frames.send(control, order, descriptors)
+            reply: M | Failed = frames.receive(control, json.Decoder(expected | Failed))[0]
+    except (EOFError, OSError, frames.BadFrame):
         reply = Failed(f"its worker ended ({worker.last_error() or 'killed'}). Run it again to finish")
     finally:
         worker.kill()

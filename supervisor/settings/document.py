@@ -13,7 +13,7 @@ from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_ru
 from moh.policy.verdicts import Level
 from moh.supervisor.settings.source import KeyPath, Source, spell
 from moh.supervisor.settings.values import HEADER_NAME, Endpoint, Extension, SandboxSettings
-from moh.worker.protocol import Guarantee
+from moh.worker.protocol.plan import Guarantee
 
 _LONE_DOLLAR = "a $ starts a variable's name. For a plain one, write $$."
 LIMIT_FIELDS = {

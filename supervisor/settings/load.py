@@ -22,7 +22,7 @@ from moh.supervisor.settings.source import Source, read_source
 from moh.supervisor.settings.system import SYSTEM_POLICY, read_policy
 from moh.supervisor.settings.trust import project_settings
 from moh.supervisor.settings.values import Folders, SandboxSettings, Settings
-from moh.worker.protocol import Limits
+from moh.worker.protocol.plan import Limits
 
 _RUN_NOTHING = ("check", "rules", "sessions", "usage", "doctor")
 

@@ -15,7 +15,7 @@ from pydantic_core.core_schema import CoreSchema
 from moh.policy.verdicts import Level
 from moh.supervisor.errors import UsageError
 from moh.supervisor.settings.source import KeyPath, Source, spell
-from moh.worker.protocol import Guarantee
+from moh.worker.protocol.plan import Guarantee
 
 _MAX_REPORTED = 5
 

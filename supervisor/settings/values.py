@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from moh.policy.rules import Rule
 from moh.policy.verdicts import Level
-from moh.worker.protocol import Guarantee, Limits
+from moh.worker.protocol.plan import Guarantee, Limits
 
 HEADER_NAME = r"[A-Za-z0-9_.-]+"
 

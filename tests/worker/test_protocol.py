@@ -9,20 +9,10 @@ from moh.supervisor.conversations.redaction import Redactor
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Jail, JailContext
-from moh.worker import protocol
-from moh.worker.protocol import (
-    BadFrame,
-    BlockReport,
-    Dial,
-    Exited,
-    Ready,
-    Report,
-    RunnerStarted,
-    StepReply,
-    Text,
-    Unframer,
-    frame,
-)
+from moh.worker.protocol import frames
+from moh.worker.protocol.control import BlockReport, Dial, Ready, Report, RunnerStarted, StartRunner
+from moh.worker.protocol.frames import BadFrame, Unframer, frame
+from moh.worker.protocol.steps import Exited, StepReply, Text
 from tests.fuzzing import rounds
 
 MESSAGES = [Exited(1, False), Text("é\u2028" * 40), Dial(1, None, "a", 80, "::1", (4,)), BlockReport(3, "what", "how")]
@@ -56,7 +46,7 @@ def test_frames_survive_any_cutting_and_damage_gives_only_bad_frame():
 
 def test_an_oversized_frame_is_refused_by_its_header():
     with pytest.raises(BadFrame):
-        Unframer(DECODER).feed((protocol.MAX_FRAME + 1).to_bytes(4))
+        Unframer(DECODER).feed((frames.MAX_FRAME + 1).to_bytes(4))
 
 
 @pytest.mark.parametrize(
@@ -72,10 +62,10 @@ async def test_a_malformed_or_out_of_turn_message_ends_the_worker(nursery, on_ru
     ours, worker = socket.socketpair()
     stand_in = SimpleNamespace(control=ours.detach(), pid=os.getpid(), errors=os.memfd_create("errors"))
     jail = Jail(None, stand_in, JailContext(None, None, None, Redactor(), nursery))
-    protocol.send(worker, Ready(False, 1, frozenset()))
+    frames.send(worker, Ready(False, 1, frozenset()))
     await jail.started()
     runner = await jail.runner(Step(None))
-    _, (channel, *_) = protocol.receive(worker, json.Decoder(protocol.StartRunner))
+    _, (channel, *_) = frames.receive(worker, json.Decoder(StartRunner))
     os.write(channel if on_runner else worker.fileno(), data)
     if on_runner:
         with pytest.raises(WorkerLost):

@@ -6,7 +6,7 @@ from moh.policy.rules import Rule
 from moh.worker.broker.syscall import Syscall, Wait
 from moh.worker.broker.uplink import Uplink
 from moh.worker.process.processes import Runners
-from moh.worker.protocol import Attempt, AttemptKind
+from moh.worker.protocol.control import Attempt, AttemptKind
 
 
 class Asks:

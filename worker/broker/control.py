@@ -13,7 +13,6 @@ from functools import partial
 
 from msgspec import Struct, json
 
-from moh.worker import protocol
 from moh.worker.broker.dispatch import SyscallDispatcher
 from moh.worker.broker.network.expose import Exposures
 from moh.worker.broker.network.sockets import Network
@@ -22,7 +21,8 @@ from moh.worker.broker.uplink import Uplink
 from moh.worker.process import limits, processes
 from moh.worker.process.limits import Watchdog
 from moh.worker.process.spawner import Spawner
-from moh.worker.protocol import (
+from moh.worker.protocol import frames
+from moh.worker.protocol.control import (
     AllowChanges,
     Applied,
     BeginTurn,
@@ -62,7 +62,7 @@ class ControlLoop:
         self._watchdog, self._exposures, self._network, self._dispatcher = watchdog, exposures, network, dispatcher
         self._runners: dict[int, _Runner] = {}
         self._deadlines: dict[int, float] = {}  # By runner.
-        self._orders = protocol.Unframer(_ORDERS)
+        self._orders = frames.Unframer(_ORDERS)
         self._descriptors: list[int] = []  # Of the order that is being read.
         self._poll = select.poll()
         self._poll.register(control, select.POLLIN)
@@ -100,7 +100,7 @@ class ControlLoop:
 
     def _read_order(self) -> None:
         """One read, since the supervisor can be stopped in the midst of a frame."""
-        if order := protocol.read_some(self._control, self._orders, self._descriptors):
+        if order := frames.read_some(self._control, self._orders, self._descriptors):
             descriptors, self._descriptors = self._descriptors, []
             self._obey(order, descriptors)
 

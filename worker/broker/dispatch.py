@@ -34,7 +34,8 @@ from moh.worker.confine import kernel, seccomp
 from moh.worker.confine.landlock import REFER_ABI
 from moh.worker.confine.support import Support
 from moh.worker.process.processes import Runners
-from moh.worker.protocol import BlockReport, Plan
+from moh.worker.protocol.control import BlockReport
+from moh.worker.protocol.plan import Plan
 from moh.worker.record.recorder import Unrecordable
 
 _TIDYING_SECONDS = 3

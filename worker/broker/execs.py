@@ -23,7 +23,8 @@ from moh.worker.broker.uplink import Uplink
 from moh.worker.confine import kernel
 from moh.worker.process import processes
 from moh.worker.process.processes import Runners
-from moh.worker.protocol import MAX_AUDITED_ARGUMENTS, MAX_AUDITED_LENGTH, Plan, Starting
+from moh.worker.protocol.control import MAX_AUDITED_ARGUMENTS, MAX_AUDITED_LENGTH, Starting
+from moh.worker.protocol.plan import Plan
 
 _MAX_ARGUMENT, _MAX_ARGUMENTS = 1 << 17, 1 << 18
 _MAX_INTERPRETERS = 5  # The kernel follows no more `#!` lines than this.

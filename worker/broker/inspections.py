@@ -12,7 +12,7 @@ from typing import NoReturn
 from moh.worker.broker.syscall import Syscall, Wait, failure
 from moh.worker.broker.uplink import Uplink
 from moh.worker.process.processes import Runners
-from moh.worker.protocol import Attempt, AttemptKind
+from moh.worker.protocol.control import Attempt, AttemptKind
 
 
 class Inspection:

@@ -9,7 +9,7 @@ from moh.worker.broker.files.terminals import Terminals
 from moh.worker.broker.network.sockets import Network
 from moh.worker.confine.restrictions import Restrictions
 from moh.worker.confine.support import Support
-from moh.worker.protocol import Guarantee, Plan
+from moh.worker.protocol.plan import Guarantee, Plan
 
 
 class Interior(Struct, frozen=True):

@@ -6,7 +6,7 @@ from moh.worker.broker.inspections import Inspections
 from moh.worker.broker.syscall import Syscall, Wait
 from moh.worker.broker.uplink import Uplink
 from moh.worker.process.processes import Runners
-from moh.worker.protocol import Attempt
+from moh.worker.protocol.control import Attempt
 
 
 class Openings:

@@ -9,7 +9,6 @@ from functools import partial
 
 import prctl
 
-from moh.worker import protocol
 from moh.worker.broker.control import ControlLoop
 from moh.worker.broker.dispatch import SyscallDispatcher
 from moh.worker.broker.mechanism import Mechanism
@@ -24,7 +23,9 @@ from moh.worker.process import processes
 from moh.worker.process.limits import Watchdog
 from moh.worker.process.runner import Steps
 from moh.worker.process.spawner import Spawner
-from moh.worker.protocol import Guarantee, Plan, Ready
+from moh.worker.protocol import frames
+from moh.worker.protocol.control import Ready
+from moh.worker.protocol.plan import Guarantee, Plan
 
 
 def run(
@@ -55,7 +56,7 @@ def run(
     dispatcher = SyscallDispatcher(plan, support, interior, uplink, host, spawner.runners, turns)
     for listener in spawner.wait_until_confined():
         background(partial(dispatcher.serve, Listener(listener)))
-    protocol.send(control, Ready(bool(interior.namespaces), support.landlock_abi, waived), interior.namespaces)
+    frames.send(control, Ready(bool(interior.namespaces), support.landlock_abi, waived), interior.namespaces)
     for fd in interior.namespaces:
         os.close(fd)
 

@@ -11,7 +11,8 @@ from moh.worker.broker.syscall import failure
 from moh.worker.broker.threads import background
 from moh.worker.broker.uplink import Uplink
 from moh.worker.process.processes import Runners
-from moh.worker.protocol import Applied, Plan
+from moh.worker.protocol.control import Applied
+from moh.worker.protocol.plan import Plan
 from moh.worker.record import undolog
 from moh.worker.record.recorder import Recorder
 from moh.worker.record.undolog import Header, UndoLog

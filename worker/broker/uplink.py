@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
-from moh.worker import protocol
 from moh.worker.broker.threads import background
-from moh.worker.protocol import Attempt, BlockReport, Dial, Permit, Report
+from moh.worker.protocol import frames
+from moh.worker.protocol.control import Attempt, BlockReport, Dial, Permit, Report
 
 
 class Uplink:
@@ -34,14 +34,14 @@ class Uplink:
 
     def post(self, report: Report) -> None:
         """Never waits. It is for reports that a command cannot pile up."""
-        self.when_sent(partial(protocol.send, self._control, report))
+        self.when_sent(partial(frames.send, self._control, report))
 
     def post_if_any(self, make: Callable[[], Report | None]) -> None:
         """As `post`, for a report that takes time to make, and may turn out to be needless."""
 
         def send() -> None:
             if report := make():
-                protocol.send(self._control, report)
+                frames.send(self._control, report)
 
         self.when_sent(send)
 
@@ -54,7 +54,7 @@ class Uplink:
         """Returns when the supervisor can read it."""
         with self._sending, suppress(OSError):
             if not self._outbox:  # Waking another thread and waiting for it would cost more than the sending.
-                protocol.send(self._control, report)
+                frames.send(self._control, report)
                 return
         sent = threading.Event()
         self.post(report)

@@ -15,7 +15,7 @@ from moh.policy.commands import CommandRules
 from moh.policy.fence import within
 from moh.policy.paths import PathRules
 from moh.worker.confine.seccomp import FilterRule
-from moh.worker.protocol import Plan
+from moh.worker.protocol.plan import Plan
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 TERMINALS = ("/dev/ptmx", "/dev/pts")

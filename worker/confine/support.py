@@ -9,7 +9,7 @@ import prctl
 from msgspec import Struct
 
 from moh.worker.confine import kernel, namespaces, seccomp
-from moh.worker.protocol import Guarantee
+from moh.worker.protocol.plan import Guarantee
 
 
 class Support(Struct, frozen=True):

@@ -5,7 +5,7 @@ import os
 from moh.policy.fence import within
 from moh.worker.confine import kernel
 from moh.worker.confine.restrictions import DEVICES
-from moh.worker.protocol import Plan
+from moh.worker.protocol.plan import Plan
 
 _INERT = kernel.MS_NOSUID | kernel.MS_NODEV
 _DEVICE_LINKS = {

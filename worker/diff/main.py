@@ -16,14 +16,15 @@ import prctl
 from msgspec import json
 
 from moh.policy.fence import within
-from moh.worker import protocol
 from moh.worker.confine import landlock, privileges
 from moh.worker.diff.ignores import Ignores
 from moh.worker.diff.net import NetChange, Pair
 from moh.worker.diff.patch import FilePatch, NotKept, quoted
 from moh.worker.hunks import hunks
 from moh.worker.launcher import CONTROL_FD
-from moh.worker.protocol import NOT_SHOWN, Diff, Diffed, Failed
+from moh.worker.protocol import frames
+from moh.worker.protocol.steps import Failed
+from moh.worker.protocol.undo import NOT_SHOWN, Diff, Diffed
 from moh.worker.record import git, states
 from moh.worker.undo import recorded
 from moh.worker.undo.arrivals import Arrivals
@@ -35,13 +36,13 @@ def main() -> NoReturn:
     privileges.drop()
     prctl.set_pdeathsig(signal.SIGKILL)
     landlock.enter(landlock.for_undo([]))
-    order, (output,) = protocol.receive(control, json.Decoder(Diff))
+    order, (output,) = frames.receive(control, json.Decoder(Diff))
     try:
         with open(output, "wb") as file:
             file.writelines(_lines(order))
-        protocol.send(control, Diffed())
+        frames.send(control, Diffed())
     except (UndoFailure, OSError) as failure:
-        protocol.send(control, Failed(str(failure)))
+        frames.send(control, Failed(str(failure)))
     os._exit(0)
 
 

@@ -8,7 +8,7 @@ from moh.worker.broker.network.host import HostNetwork
 from moh.worker.confine import seccomp
 from moh.worker.confine.restrictions import Restrictions, bounds_for, landlock_suffices
 from moh.worker.confine.support import Support
-from moh.worker.protocol import Guarantee, Plan
+from moh.worker.protocol.plan import Guarantee, Plan
 
 
 class HostMechanism(Mechanism):

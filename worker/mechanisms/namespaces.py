@@ -10,7 +10,7 @@ from moh.worker.broker.network.private import PrivateNetwork
 from moh.worker.confine import landlock, namespaces, seccomp, view
 from moh.worker.confine.restrictions import TERMINALS, Restrictions, bounds_for, landlock_suffices
 from moh.worker.confine.support import Support
-from moh.worker.protocol import Plan
+from moh.worker.protocol.plan import Plan
 
 
 class NamespaceMechanism(Mechanism):

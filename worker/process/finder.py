@@ -29,7 +29,8 @@ from moh.worker.confine.restrictions import Restrictions
 from moh.worker.confine.seccomp import FilterRule
 from moh.worker.confine.support import Support
 from moh.worker.process import processes
-from moh.worker.protocol import Plan, Search
+from moh.worker.protocol.plan import Plan
+from moh.worker.protocol.steps import Search
 
 StartRipgrep = Callable[[Search, Plan, int, int], Popen[bytes]]
 

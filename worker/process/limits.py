@@ -17,7 +17,8 @@ from moh.policy.fence import within
 from moh.worker.process import processes
 from moh.worker.process.processes import JailProcesses, ProcessInfo
 from moh.worker.process.trees import tree
-from moh.worker.protocol import Exceeded, Limits
+from moh.worker.protocol.control import Exceeded
+from moh.worker.protocol.plan import Limits
 
 PERIOD = 0.1
 _MB = 1 << 20

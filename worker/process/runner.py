@@ -12,11 +12,12 @@ from typing import Protocol
 import prctl
 from msgspec import Struct, json
 
-from moh.worker import protocol
 from moh.worker.confine import seccomp
 from moh.worker.process.finder import Finder
 from moh.worker.process.shell import WaitingShell
-from moh.worker.protocol import Exited, Plan, RunShell, Search, StepReply, StepRequest
+from moh.worker.protocol import frames
+from moh.worker.protocol.plan import Plan
+from moh.worker.protocol.steps import Exited, RunShell, Search, StepReply, StepRequest
 
 _REQUESTS = json.Decoder[StepRequest](StepRequest)
 
@@ -56,7 +57,7 @@ def serve(
     with suppress(EOFError, ConnectionError):
         while True:
             shell.prepare()
-            request = protocol.receive(context.channel, _REQUESTS)[0]
+            request = frames.receive(context.channel, _REQUESTS)[0]
             if isinstance(request, RunShell) and request.inspect:
                 fcntl.ioctl(channel, seccomp.STEP_INSPECTS)  # If no broker hears it, this raises and nothing runs.
             if (reply := steps.perform(context, request)) is None:
@@ -64,6 +65,6 @@ def serve(
             lingering = isinstance(reply, Exited) and reply.lingering
             with suppress(OSError):  # Where calls cannot be paused, nothing is recorded.
                 fcntl.ioctl(channel, seccomp.STEP_ENDED, lingering)
-            protocol.send(context.channel, reply)
+            frames.send(context.channel, reply)
             if lingering:
                 return shell.wait_for_the_rest()

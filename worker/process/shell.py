@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from moh.worker.protocol import Exited, RunShell
+from moh.worker.protocol.steps import Exited, RunShell
 
 # Under `inspect`, tools keep caches and logs in scratch space, and look for no update. pytest goes by TOX_ENV_DIR.
 _NO_BY_PRODUCTS = (

@@ -6,7 +6,6 @@ import signal
 import socket
 from functools import partial
 
-from moh.worker import protocol
 from moh.worker.confine import landlock, seccomp
 from moh.worker.confine.restrictions import Restrictions, pauses_execs
 from moh.worker.confine.support import Support
@@ -14,7 +13,8 @@ from moh.worker.process import limits, processes, runner
 from moh.worker.process.finder import Finder
 from moh.worker.process.processes import Runners
 from moh.worker.process.runner import Steps
-from moh.worker.protocol import Plan
+from moh.worker.protocol import frames
+from moh.worker.protocol.plan import Plan
 
 _NO_ACCESS = b"no access"
 
@@ -74,7 +74,7 @@ class Spawner:
 
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         serve = partial(runner.serve, plan, self._steps, finder, partial(landlock.enter, self._for_commands), broker)
-        while descriptors := socket.recv_fds(broker, 1, protocol.MAX_DESCRIPTORS)[1]:
+        while descriptors := socket.recv_fds(broker, 1, frames.MAX_DESCRIPTORS)[1]:
             pid = processes.fork(partial(serve, *descriptors))
             for fd in descriptors:
                 os.close(fd)

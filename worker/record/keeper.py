@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from moh.worker.protocol import SPARE_COPY
+from moh.worker.protocol.undo import SPARE_COPY
 from moh.worker.record import states
 from moh.worker.record.undolog import Change, UndoLog
 

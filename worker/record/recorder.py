@@ -16,7 +16,7 @@ from enum import Enum, auto
 
 from msgspec import Struct, field, structs
 
-from moh.worker.protocol import ChangeReport
+from moh.worker.protocol.control import ChangeReport
 from moh.worker.record import git, states
 from moh.worker.record.keeper import Keeper
 from moh.worker.record.states import State, has_writer, same

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from moh.policy.fence import within
-from moh.worker.protocol import MAX_LISTED, ChangeReport, Listed
+from moh.worker.protocol.control import MAX_LISTED, ChangeReport, Listed
 from moh.worker.record import git
 from moh.worker.record.states import State, same
 

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 
 from msgspec import Struct
 
-from moh.worker.protocol import ABSENT, UNREADABLE, Changed, ChangeFile, Preview, Stale
+from moh.worker.protocol.steps import ABSENT, UNREADABLE, Changed, ChangeFile, Preview, Stale
 from moh.worker.steps.diffs import unified_diff
 from moh.worker.steps.edits import edited
 from moh.worker.steps.failure import StepFailure

@@ -1,7 +1,7 @@
 """From a request to the step that does it. The web's steps load on first use, as their libraries are slow to import."""
 
 from moh.worker.process.runner import StepContext
-from moh.worker.protocol import (
+from moh.worker.protocol.steps import (
     ChangeFile,
     Failed,
     FetchPage,

@@ -4,7 +4,7 @@ import json
 import re
 from unicodedata import normalize
 
-from moh.worker.protocol import Replace
+from moh.worker.protocol.steps import Replace
 from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.reading import BLOCK, MAX_LINE, require_text
 

@@ -21,7 +21,7 @@ from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
 from msgspec import Struct
 
 from moh.policy.urls import Url, as_sent, parse_url
-from moh.worker.protocol import Page, PageRedirect
+from moh.worker.protocol.steps import Page, PageRedirect
 from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.pagetext import sendable
 

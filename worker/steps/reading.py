@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from hashlib import sha256
 
-from moh.worker.protocol import Excerpt, ReadFile
+from moh.worker.protocol.steps import Excerpt, ReadFile
 from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.replacing import folder_of, open_file
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from moh.worker.confine import kernel
-from moh.worker.protocol import DRAFT_SUFFIX
+from moh.worker.protocol.steps import DRAFT_SUFFIX
 from moh.worker.steps.failure import StepFailure
 
 _LOCK_SECONDS = 5

@@ -6,7 +6,8 @@ from subprocess import Popen
 
 from moh.policy.fence import within
 from moh.policy.globs import escape
-from moh.worker.protocol import Plan, Search
+from moh.worker.protocol.plan import Plan
+from moh.worker.protocol.steps import Search
 
 _COMMON = ("--no-config", "--hidden", "--no-require-git", "--no-ignore-messages", "--glob=!.git", "--null")
 _MATCHING = ("--line-number", "--with-filename", "--no-heading", "--crlf", "--max-columns=300", "--max-columns-preview")

@@ -7,7 +7,8 @@ from itertools import islice
 
 from moh.policy.access import Access, Actor, Bounds, File, FilePolicy, Use
 from moh.worker.process.finder import Finder
-from moh.worker.protocol import Plan, Search, Text
+from moh.worker.protocol.plan import Plan
+from moh.worker.protocol.steps import Search, Text
 from moh.worker.steps import ripgrep
 from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.replacing import require_file

@@ -1,6 +1,6 @@
 """Whole files as bytes, on their way to and from the browser's jail. No link on the way is followed."""
 
-from moh.worker.protocol import MAX_TRANSFER, Bytes, Changed, ReadBytes, Stale, WriteBytes
+from moh.worker.protocol.steps import MAX_TRANSFER, Bytes, Changed, ReadBytes, Stale, WriteBytes
 from moh.worker.steps import changing
 from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.replacing import open_file

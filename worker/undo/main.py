@@ -17,10 +17,12 @@ from typing import NoReturn
 import prctl
 from msgspec import json, structs
 
-from moh.worker import protocol
 from moh.worker.confine import landlock, privileges
 from moh.worker.launcher import CONTROL_FD
-from moh.worker.protocol import MAX_LISTED, Failed, Reverse, Reversed, TurnReversed
+from moh.worker.protocol import frames
+from moh.worker.protocol.control import MAX_LISTED
+from moh.worker.protocol.steps import Failed
+from moh.worker.protocol.undo import Reverse, Reversed, TurnReversed
 from moh.worker.record.recorder import Recorder
 from moh.worker.record.summary import printable
 from moh.worker.record.undolog import UndoLog
@@ -38,14 +40,14 @@ def main() -> NoReturn:
     prctl.set_pdeathsig(signal.SIGKILL)  # The next undo finishes this one, and must not find it still running.
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # It is sent if a file is opened while a lease is tried.
     os.umask(0)
-    order = protocol.receive(control, json.Decoder(Reverse))[0]
+    order = frames.receive(control, json.Decoder(Reverse))[0]
     try:
         _lock(order.store, "another undo is under way in this project")
-        protocol.send(control, _reverse(order))
+        frames.send(control, _reverse(order))
     except UndoFailure as failure:
-        protocol.send(control, Failed(str(failure)))
+        frames.send(control, Failed(str(failure)))
     except OSError as error:
-        protocol.send(control, Failed(f"{error.strerror}. Mend that, and run it again to finish"))
+        frames.send(control, Failed(f"{error.strerror}. Mend that, and run it again to finish"))
     os._exit(0)
 
 

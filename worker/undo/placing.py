@@ -10,7 +10,7 @@ from functools import cached_property
 
 from moh.worker.confine import kernel
 from moh.worker.process.trees import tree
-from moh.worker.protocol import DRAFT_SUFFIX
+from moh.worker.protocol.steps import DRAFT_SUFFIX
 from moh.worker.record import states
 from moh.worker.record.states import State, same
 

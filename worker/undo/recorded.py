@@ -8,7 +8,7 @@ from functools import cached_property
 
 from msgspec import DecodeError, Struct, json
 
-from moh.worker.protocol import REVERSAL_REPORT
+from moh.worker.protocol.undo import REVERSAL_REPORT
 from moh.worker.record import git, states, undolog
 from moh.worker.record.states import State, same
 from moh.worker.record.undolog import (

@@ -13,7 +13,7 @@ from moh.supervisor.conversations.events import Image
 from moh.supervisor.gate.browser import Operation
 from moh.supervisor.gate.clearance import Clearance
 from moh.supervisor.gate.step import Step, StepFailed
-from moh.worker.protocol import Changed, Stale, WriteBytes
+from moh.worker.protocol.steps import Changed, Stale, WriteBytes
 
 _NEEDS = {
     "navigate": ("url",),

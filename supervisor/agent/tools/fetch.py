@@ -10,7 +10,7 @@ from moh.supervisor.agent.tools.tool import Tool, ToolContext, ToolOutput
 from moh.supervisor.gate.approval import Refused
 from moh.supervisor.gate.clearance import Clearance
 from moh.supervisor.gate.step import Step, StepFailed
-from moh.worker.protocol import FetchPage, Page, PageRedirect
+from moh.worker.protocol.steps import FetchPage, Page, PageRedirect
 
 SECONDS = 30  # For all the requests together, without the time that questions take.
 MAX_REDIRECTS = 10

@@ -12,15 +12,7 @@ from msgspec.structs import replace
 from moh.supervisor.agent.tools.tool import Tool, ToolContext, ToolOutput
 from moh.supervisor.conversations.redaction import REDACTED, Redactor
 from moh.supervisor.gate.step import Step, StepFailed
-from moh.worker.protocol import (
-    Changed,
-    Excerpt,
-    ReadFile,
-    Replace,
-    Search,
-    Stale,
-    Text,
-)
+from moh.worker.protocol.steps import Changed, Excerpt, ReadFile, Replace, Search, Stale, Text
 
 SECONDS = 120
 _CUT = re.compile(r"(?= \[(?:the line is cut here|\.\.\. [\w ]+)\]$)", re.MULTILINE)  # By read, or by ripgrep.

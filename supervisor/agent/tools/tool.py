@@ -12,7 +12,7 @@ from moh.supervisor.conversations.seen import Seen
 from moh.supervisor.gate.gate import Gate
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox.sandbox import Sandbox
-from moh.worker.protocol import Page, PageRedirect
+from moh.worker.protocol.steps import Page, PageRedirect
 
 
 class ToolContext(Struct, frozen=True):

@@ -1,6 +1,6 @@
 from moh.supervisor.conversations.events import AssistantMessage, Compaction
 from moh.supervisor.conversations.seen import Seen
-from moh.worker.protocol import Excerpt
+from moh.worker.protocol.steps import Excerpt
 
 
 def test_a_compaction_takes_every_file_out_of_view():

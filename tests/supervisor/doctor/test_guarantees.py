@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from moh.worker.protocol import Guarantee
+from moh.worker.protocol.plan import Guarantee
 from tests.support import Machine, Place, call, events
 
 

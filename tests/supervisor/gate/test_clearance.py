@@ -12,7 +12,7 @@ from moh.policy.actions import FileAccess
 from moh.supervisor.agent.tools.tool import Tool, ToolOutput
 from moh.supervisor.gate.clearance import Clearance, Isolation, Issuer, NotCleared
 from moh.supervisor.gate.client import Once
-from moh.worker.protocol import (
+from moh.worker.protocol.steps import (
     Changed,
     ChangeFile,
     Excerpt,

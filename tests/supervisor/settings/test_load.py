@@ -8,7 +8,7 @@ import pytest
 from moh.supervisor.errors import Failure, UsageError
 from moh.supervisor.settings.folders import folders, private_folder
 from moh.supervisor.settings.values import Endpoint, Folders
-from moh.worker.protocol import Limits
+from moh.worker.protocol.plan import Limits
 from tests.supervisor.settings.support import needs_root, rules
 
 

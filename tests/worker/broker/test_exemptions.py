@@ -3,7 +3,7 @@
 import shlex
 
 from moh.worker.process.shell import WAITING_SHELL
-from moh.worker.protocol import DRAFT_SUFFIX
+from moh.worker.protocol.steps import DRAFT_SUFFIX
 from tests.support import call, events
 from tests.worker.shell import expect
 

@@ -6,7 +6,8 @@ from moh.worker.broker.asks import Asks
 from moh.worker.broker.syscall import Syscall
 from moh.worker.process.processes import Runners
 from moh.worker.process.trees import tree
-from moh.worker.protocol import AttemptKind, Plan
+from moh.worker.protocol.control import AttemptKind
+from moh.worker.protocol.plan import Plan
 
 
 class AskedFiles:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from moh.worker.broker.files.lookup import Resolved, entry_at, self_path
-from moh.worker.protocol import DRAFT_SUFFIX
+from moh.worker.protocol.steps import DRAFT_SUFFIX
 
 
 def beside(path: str) -> str:

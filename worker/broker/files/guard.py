@@ -30,7 +30,9 @@ from moh.worker.confine import kernel
 from moh.worker.confine.restrictions import Restrictions
 from moh.worker.process.processes import Runners
 from moh.worker.process.trees import tree
-from moh.worker.protocol import DRAFT_SUFFIX, AttemptKind, Plan
+from moh.worker.protocol.control import AttemptKind
+from moh.worker.protocol.plan import Plan
+from moh.worker.protocol.steps import DRAFT_SUFFIX
 from moh.worker.record.recorder import How
 
 _REQUEST_IT = (

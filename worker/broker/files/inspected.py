@@ -15,7 +15,8 @@ from moh.worker.broker.files.asked import attempt_kind
 from moh.worker.broker.files.lookup import Resolved, process_behind
 from moh.worker.broker.inspections import Inspection, Inspections
 from moh.worker.broker.syscall import Syscall, failure
-from moh.worker.protocol import AttemptKind, Plan
+from moh.worker.protocol.control import AttemptKind
+from moh.worker.protocol.plan import Plan
 
 _DRAFT = re.compile(r"/(?:sed|XX)[A-Za-z0-9]{6}\Z")
 

@@ -9,7 +9,7 @@ from moh.worker.broker.files import drafts
 from moh.worker.broker.files.lookup import Resolved
 from moh.worker.broker.syscall import Syscall
 from moh.worker.process.processes import Runners
-from moh.worker.protocol import DRAFT_SUFFIX
+from moh.worker.protocol.steps import DRAFT_SUFFIX
 from moh.worker.record.recorder import How, Owner, Recorder
 from moh.worker.record.renames import Name, renaming
 

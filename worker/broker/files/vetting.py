@@ -29,7 +29,8 @@ from moh.worker.broker.files.recording import Author
 from moh.worker.broker.syscall import Denied, Syscall, Wait, failure
 from moh.worker.broker.uplink import Uplink
 from moh.worker.process.processes import Runners
-from moh.worker.protocol import Attempt, Plan
+from moh.worker.protocol.control import Attempt
+from moh.worker.protocol.plan import Plan
 from moh.worker.record.recorder import How
 
 _MAX_CONTENT, _MAX_DRAFTS, _MAX_REMEMBERED = 1 << 20, 64, 64 << 20

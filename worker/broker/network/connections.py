@@ -23,7 +23,8 @@ from moh.worker.broker.threads import HostThreads
 from moh.worker.broker.uplink import Uplink
 from moh.worker.confine import kernel
 from moh.worker.process.processes import Runners
-from moh.worker.protocol import Listening, Permit, Plan
+from moh.worker.protocol.control import Listening, Permit
+from moh.worker.protocol.plan import Plan
 
 _MAX_ADDRESS = 128
 _SECONDS = 30

@@ -8,7 +8,7 @@ from moh.worker.broker.network import addresses, peers
 from moh.worker.broker.network.streams import pump
 from moh.worker.broker.threads import HostThreads, background
 from moh.worker.broker.uplink import Uplink
-from moh.worker.protocol import BlockReport
+from moh.worker.protocol.control import BlockReport
 
 _LOCALHOST = ("127.0.0.1", "::1")
 

@@ -15,7 +15,7 @@ from moh.worker.broker.inspections import Inspections
 from moh.worker.broker.network.sockets import WeakSocketSet
 from moh.worker.broker.syscall import Denied, Syscall, failure
 from moh.worker.confine import kernel
-from moh.worker.protocol import Plan
+from moh.worker.protocol.plan import Plan
 from moh.worker.record.recorder import How
 
 

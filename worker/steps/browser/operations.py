@@ -14,7 +14,7 @@ from playwright.sync_api import ElementHandle, Error, FilePayload, Frame, Locato
 
 from moh.policy.patterns import ACTING
 from moh.policy.urls import BLANK
-from moh.worker.protocol import Aim, AimedFrame, Operate, Operated, Stale, Text
+from moh.worker.protocol.steps import Aim, AimedFrame, Operate, Operated, Stale, Text
 from moh.worker.steps.browser.frames import address, focused, wake_empty_frames
 from moh.worker.steps.browser.tabs import Tabs
 from moh.worker.steps.failure import StepFailure

@@ -9,8 +9,8 @@ from contextlib import suppress
 from msgspec import json
 from playwright.sync_api import Error, sync_playwright
 
-from moh.worker import protocol
-from moh.worker.protocol import Aim, Broken, Describe, Failed, Navigating, Operate, Proceed, StepReply, Text
+from moh.worker.protocol import frames
+from moh.worker.protocol.steps import Aim, Broken, Describe, Failed, Navigating, Operate, Proceed, StepReply, Text
 from moh.worker.steps.browser.operations import Operator
 from moh.worker.steps.browser.tabs import Tabs
 from moh.worker.steps.failure import StepFailure
@@ -25,8 +25,8 @@ _TELLING = re.compile(
 
 def serve(channel: socket.socket, chromium: str) -> None:
     def may_load(url: str) -> bool:
-        protocol.send(channel, Navigating(url))
-        return protocol.receive(channel, _PROCEED)[0].allowed
+        frames.send(channel, Navigating(url))
+        return frames.receive(channel, _PROCEED)[0].allowed
 
     os.chdir(tempfile.gettempdir())
     with sync_playwright() as playwright:
@@ -35,11 +35,11 @@ def serve(channel: socket.socket, chromium: str) -> None:
         except Error as error:
             said = dict.fromkeys(re.findall(r"\[err\] (.*)", error.message))  # Playwright's log has its stderr.
             why = sendable(("\n".join(said) or _explained(error))[-1500:])
-            return protocol.send(channel, Broken(f"{chromium} did not start:\n{why}\nSet browser.chromium to another"))
-        protocol.send(channel, Text("started"))
+            return frames.send(channel, Broken(f"{chromium} did not start:\n{why}\nSet browser.chromium to another"))
+        frames.send(channel, Text("started"))
         operator = Operator(tabs)
         while True:
-            protocol.send(channel, _answer(operator, tabs, protocol.receive(channel, _REQUESTS)[0]))
+            frames.send(channel, _answer(operator, tabs, frames.receive(channel, _REQUESTS)[0]))
 
 
 def _answer(operator: Operator, tabs: Tabs, request: _Request) -> StepReply:

@@ -15,7 +15,7 @@ from typing import Any
 
 from playwright.sync_api import Dialog, Error, Page, Playwright
 
-from moh.worker.protocol import MAX_TRANSFER
+from moh.worker.protocol.steps import MAX_TRANSFER
 from moh.worker.steps.browser.frames import InputGuard
 from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.pagetext import sendable

@@ -6,7 +6,7 @@ import pytest
 
 from moh.worker.broker.network.addresses import SocketAddress
 from moh.worker.broker.network.resolver import Resolver, parse_question
-from moh.worker.protocol import Permit
+from moh.worker.protocol.control import Permit
 
 
 def query(name, kind=1):

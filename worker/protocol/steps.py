@@ -1,0 +1,164 @@
+"""The messages on a runner's socket: a step's request and its reply."""
+
+from msgspec import Struct
+
+from moh.worker.protocol.frames import Message
+
+MAX_TRANSFER = 20 << 20  # Of an upload or a download, which fits a frame as Base64.
+ABSENT, UNREADABLE = "absent", "unreadable"  # The versions of a file whose content has no hash.
+DRAFT_SUFFIX = ".moh-draft"  # Of a file that is written whole, and then renamed.
+
+
+class RunShell(Message, frozen=True):
+    command: str
+    inspect: bool = False
+
+
+class ReadFile(Message, frozen=True):
+    path: str
+    offset: int
+    limit: int
+
+
+class Replace(Struct, frozen=True):
+    old: str
+    new: str
+
+
+class ChangeFile(Message, frozen=True):
+    path: str
+    change: str | Replace  # The whole content, or an edit.
+    preview: bool = False  # Answer with a Preview and change nothing.
+    previewed_version: str | None = None  # Any other version gets Stale.
+    model_version: str | None = None  # For a write that nobody was shown: Stale if it would lose another version.
+
+
+class Search(Message, frozen=True):
+    path: str
+    glob: str | None
+    pattern: str | None  # With none, the files are only listed.
+
+
+class ReadBytes(Message, frozen=True):
+    path: str
+
+
+class WriteBytes(Message, frozen=True):
+    path: str
+    content: bytes
+    model_version: str | None  # As in ChangeFile.
+
+
+class FetchPage(Message, frozen=True):
+    """One request. A redirect is not followed."""
+
+    url: str
+
+
+class StartBrowser(Message, frozen=True):
+    chromium: str
+
+
+class Aim(Message, frozen=True):
+    """Picks what the next Operate works on. With no ref, an act gets the focused element and a look the whole tab."""
+
+    ref: str | None
+    acts: bool = False
+
+
+class Describe(Message, frozen=True):
+    """Asks for the element's name. If it has another by the next Operate, that gets Stale."""
+
+
+class Operate(Message, frozen=True):
+    verb: str
+    text: str = ""  # The address, text, option, key, direction, file name or image format.
+    content: bytes = b""  # Of an upload.
+
+
+class Proceed(Message, frozen=True):
+    allowed: bool
+
+
+BrowserRequest = StartBrowser | Aim | Describe | Operate | Proceed
+StepRequest = RunShell | ReadFile | ChangeFile | Search | ReadBytes | WriteBytes | FetchPage | BrowserRequest
+
+
+class Exited(Message, frozen=True):
+    code: int
+    lingering: bool  # It left processes running. The runner takes no more requests, and closes after the last.
+
+
+class Text(Message, frozen=True):
+    text: str
+
+
+class Excerpt(Message, frozen=True):
+    """Numbered lines of a file or a folder."""
+
+    text: str
+    start: int
+    stop: int | None  # The first line that is left out, if there is one.
+    version: str | None  # Of the whole file. None unless the lines are shown as they are.
+
+
+class Preview(Message, frozen=True):
+    diff: str
+    version: str
+
+
+class Changed(Message, frozen=True):
+    """The file's versions."""
+
+    before: str
+    after: str
+
+
+class Stale(Message, frozen=True):
+    pass
+
+
+class Failed(Message, frozen=True):
+    why: str
+
+
+class Bytes(Message, frozen=True):
+    content: bytes
+
+
+class Page(Message, frozen=True):
+    status: int
+    text: str
+
+
+class PageRedirect(Message, frozen=True):
+    url: str
+
+
+class AimedFrame(Message, frozen=True):
+    url: str  # Of the frame that was aimed at.
+    tab: str
+
+
+class Navigating(Message, frozen=True):
+    """A tab or a frame is about to load this address, and waits."""
+
+    url: str
+
+
+class Operated(Message, frozen=True):
+    text: str
+    tab: str  # Its address afterwards.
+    sources: tuple[str, ...] = ()  # The addresses that the text and the content came from.
+    content: bytes = b""  # A screenshot, or a download.
+    notes: tuple[str, ...] = ()  # What pages did by themselves.
+
+
+class Broken(Message, frozen=True):
+    """The browser is of no more use."""
+
+    why: str
+
+
+BrowserReply = AimedFrame | Navigating | Operated | Broken
+StepReply = Exited | Text | Excerpt | Preview | Changed | Stale | Failed | Bytes | Page | PageRedirect | BrowserReply
