@@ -39,6 +39,9 @@ def _rule_flags(parser: argparse.ArgumentParser) -> None:
 def _sandbox_flags(parser: argparse.ArgumentParser) -> None:
     _rule_flags(parser)
     parser.add_argument("--env", action="append", metavar="NAME", help="pass this variable to commands")
+    parser.add_argument(
+        "--secret", action="append", metavar="NAME=HOST", help="send this variable's value to HOST, unseen"
+    )
 
 
 def _conversation_flags(parser: argparse.ArgumentParser) -> None:

@@ -12,19 +12,12 @@ from functools import partial
 from hashlib import sha256
 
 from moh.policy.fence import Fence, within
-from moh.supervisor.sandbox import git
 from moh.supervisor.sandbox.environment import may_hold_credential
 from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.sandbox.toolchains import IN_HOME
 from moh.supervisor.settings.folders import private_folder
 from moh.supervisor.settings.identity import birth_time, identity
 
-# ripgrep reads `excludesFile` too. A protected file's ctime moves when its draft gets the name, after git has noted it.
-_GIT_CORE = "[core]\nexcludesFile = ~/.gitignore\ntrustctime = false\n"
-_GIT_SETTINGS = re.compile(
-    r"user\.(?:name|email)|init\.defaultbranch|core\.(?:autocrlf|eol|quotepath)|pull\.(?:rebase|ff)|push\.default"
-    r"|merge\.conflictstyle"
-)
 _MIRROR_LINE = re.compile(r"\s*(?:(?:@[\w.-]+:)?registry|(?:extra-)?index-url|trusted-host)\s*=(.*)")
 
 
@@ -44,10 +37,6 @@ def home_of(project: str, cache: str) -> str:
     return os.path.realpath(own)
 
 
-def _quoted(value: str) -> str:
-    return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-
-
 def _mirrors(*paths: str) -> str:
     lines = (line for path in paths for line in read_text(path).splitlines())
     found = (_MIRROR_LINE.fullmatch(line) for line in lines)
@@ -56,16 +45,8 @@ def _mirrors(*paths: str) -> str:
 
 def _seeds(fence: Fence) -> dict[str, str]:
     home = fence.home
-    settings = git.user_settings(fence.git_dirs)
-    lines = [
-        f"[{key.replace('.', '] ')} = {_quoted(value)}\n"
-        for key, value in settings.items()
-        if _GIT_SETTINGS.fullmatch(key)
-    ]
     pip = dict.fromkeys(_mirrors(f"{home}/.pip/pip.conf", f"{home}/.config/pip/pip.conf").splitlines(keepends=True))
     return {
-        ".gitconfig": "".join(lines) + _GIT_CORE,
-        ".gitignore": git.user_ignores(settings),
         ".npm/.keep": "",  # npm makes this folder as it starts, which would be a question under `inspect`.
         ".npmrc": _mirrors(f"{home}/.npmrc"),
         ".pip/pip.conf": "[global]\n" + "".join({line.partition("=")[0].strip(): line for line in pip}.values()),
@@ -95,10 +76,10 @@ def _write(text: str, path: str) -> None:
         file.write(text)
 
 
-def populate(fence: Fence, let_in: Sequence[str]) -> None:
+def populate(fence: Fence, let_in: Sequence[str], git_seeds: dict[str, str]) -> None:
     """Writes the home's first files. They are rewritten only if their sources change, so commands' edits last."""
     home = fence.private_home
-    seeds = _seeds(fence)
+    seeds = git_seeds | _seeds(fence)
     links = {name: path for name in IN_HOME if os.path.exists(path := f"{fence.home}/{name}")}
     if any(within(os.path.realpath(path), os.path.realpath(f"{fence.home}/.ssh")) for path in let_in):
         links[".ssh"] = f"{fence.home}/.ssh"  # ssh looks here. It can open only what was let in.

@@ -16,9 +16,11 @@ from moh.supervisor.errors import UsageError
 from moh.supervisor.sandbox import home
 from moh.supervisor.sandbox.environment import environment, search_path
 from moh.supervisor.sandbox.fence import own_code
+from moh.supervisor.sandbox.git_settings import git_settings
 from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.sandbox.toolchains import toolchains
 from moh.supervisor.sandbox.undo import UndoStore
+from moh.supervisor.secrets.vault import Vault
 from moh.supervisor.settings.identity import identity
 from moh.supervisor.settings.values import Folders, Settings
 from moh.worker.protocol.plan import Plan
@@ -37,7 +39,7 @@ def find_program(name: str, project: str) -> str | None:
     )
 
 
-def _stand_ins(fence: Fence, account_home: str | None = None) -> dict[str, str]:
+def _stand_ins(fence: Fence, account_home: str | None = None) -> dict[str, bytes]:
     # ssh refuses a configuration whose owner it does not know, as root is not known in a user namespace.
     known_hosts = f'"{fence.private_home}/.known_hosts" "{fence.home}/.ssh/known_hosts"'
     files = {"/etc/ssh/ssh_config": f"UserKnownHostsFile {known_hosts}\n"}
@@ -48,7 +50,7 @@ def _stand_ins(fence: Fence, account_home: str | None = None) -> dict[str, str]:
         files |= _with_entry("/etc/passwd", ":".join(map(str, fields)), replacing=bool(account_home))
         group = grp.getgrgid(os.getgid())
         files |= _with_entry("/etc/group", f"{group.gr_name}:x:{group.gr_gid}:", replacing=False)
-    return {os.path.realpath(path): text for path, text in files.items() if os.path.exists(path)}
+    return {os.path.realpath(path): text.encode() for path, text in files.items() if os.path.exists(path)}
 
 
 def _with_entry(table: str, entry: str, *, replacing: bool) -> dict[str, str]:
@@ -65,16 +67,19 @@ def _max_landlock_abi() -> int | None:
     return int(text)
 
 
-def fenced_plan(settings: Settings, fence: Fence) -> Plan:
+def fenced_plan(settings: Settings, fence: Fence, vault: Vault) -> Plan:
     project, sandbox = fence.project, settings.sandbox
     if (shell := find_program("bash", project)) is None:
         raise UsageError("bash is not on PATH, and every command runs in it. Install bash.")
-    home.populate(fence, sandbox.read)
+    git = git_settings(fence, vault)
+    home.populate(fence, sandbox.read, git.seeds)
     reach = toolchains(project, fence.home)
     for path in own_code():
         reach.add_tool(path)
+    for path in git.programs:
+        reach.add_programs(os.path.dirname(path))
     system = tuple(reach.readable)
-    for path in sandbox.read:
+    for path in (*git.readable, *sandbox.read):
         reach.add(path)
     sockets = tuple(filter(None, map(reach.resolve, sandbox.sockets)))
     writable = (project, *(path for path in fence.git_dirs if not within(path, project)), fence.private_home)
@@ -93,7 +98,7 @@ def fenced_plan(settings: Settings, fence: Fence) -> Plan:
         shell=shell,
         ripgrep=find_program("rg", project),
         # Without SHELL, each bash would look up the account as it starts.
-        env={"SHELL": shell} | environment([*sandbox.env, *agent], fence.private_home),
+        env={"SHELL": shell} | git.env | environment([*sandbox.env, *agent], fence.private_home),
         readable=tuple(reach.readable),
         writable=writable,
         hidden=tuple(dict.fromkeys(hidden)),
@@ -101,7 +106,8 @@ def fenced_plan(settings: Settings, fence: Fence) -> Plan:
         undo_store=UndoStore(settings.folders.state, project).create(),
         project_identity=identity(project),
         links=reach.links,
-        stand_ins=_stand_ins(fence, fence.private_home),
+        stand_ins=_stand_ins(fence, fence.private_home) | git.stand_ins,
+        masked=git.masked,
         sockets=sockets + tuple(path for path in sandbox.sockets if within(path, project)),
         limits=sandbox.limits,
         waived=sandbox.waive,

@@ -2,18 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from string import Template
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from moh.policy.fence import Fence, within
 from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_rule, spell_command
+from moh.policy.secrets import Audience, parse_path, parse_site
 from moh.policy.verdicts import Level
 from moh.supervisor.settings.source import KeyPath, Source, spell
-from moh.supervisor.settings.values import HEADER_NAME, Endpoint, Extension, SandboxSettings
+from moh.supervisor.settings.values import HEADER_NAME, Endpoint, Extension, SandboxSettings, SecretSetting
 from moh.worker.protocol.plan import Guarantee
+
+T = TypeVar("T")
 
 _LONE_DOLLAR = "a $ starts a variable's name. For a plain one, write $$."
 LIMIT_FIELDS = {
@@ -41,6 +44,7 @@ class Document(Struct, frozen=True):
     endpoints: tuple[Endpoint, ...] = ()
     fallbacks: tuple[str, ...] | None = None
     extensions: tuple[Extension, ...] = ()
+    secrets: tuple[SecretSetting, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
     limits: tuple[tuple[str, int], ...] = ()  # Only the limits that the file sets.
     chromium: str | None = None
@@ -89,9 +93,11 @@ def parse_document(source: Source, system: bool = False) -> Document:
         extensions=tuple(
             Extension(item["name"], tuple(item["command"]), folder) for item in content.get("extensions", ())
         ),
+        secrets=tuple(_secret(source, *numbered) for numbered in enumerate(content.get("secrets", ()))),
         sandbox=SandboxSettings(
             read=tuple(_sandbox_paths(source, "read", sandbox, notices)),
             sockets=tuple(_sandbox_paths(source, "sockets", sandbox, notices)),
+            devices=tuple(_sandbox_paths(source, "devices", sandbox, notices)),
             env=tuple(sandbox.get("env", ())),
             audit_programs=sandbox.get("auditPrograms", False),
             waive=frozenset(map(Guarantee, sandbox.get("waive", ()))),
@@ -153,8 +159,28 @@ def _endpoint(source: Source, index: int, item: dict[str, Any]) -> Endpoint:
         if not Template(value).is_valid():
             raise source.error((*key_path, name), _LONE_DOLLAR)
     return Endpoint(
-        item["name"], kind, url, item.get("apiKeyEnv"), item.get("defaultModel"), item.get("maxOutputTokens"), headers
+        item["name"],
+        kind,
+        url,
+        item.get("apiKeyEnv"),
+        item.get("defaultModel"),
+        item.get("maxOutputTokens"),
+        headers,
+        item.get("contextWindow"),
     )
+
+
+def _secret(source: Source, index: int, item: dict[str, Any]) -> SecretSetting:
+    def parsed(key: str, parse: Callable[[str], T]) -> Iterator[T]:
+        for position, text in enumerate(item.get(key, ())):
+            try:
+                yield parse(text)
+            except ValueError as error:
+                raise source.error(("secrets", index, key, position), f"{error}.") from None
+
+    sites, paths = tuple(parsed("hosts", parse_site)), tuple(parsed("paths", parse_path))
+    methods = tuple(method.upper() for method in item.get("methods", ()))
+    return SecretSetting(item["env"], Audience(sites, methods, paths), tuple(item.get("from", ())))
 
 
 def _sandbox_paths(source: Source, key: str, sandbox: dict[str, Any], notices: list[str]) -> Iterator[str]:

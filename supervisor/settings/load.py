@@ -10,6 +10,7 @@ from moh.policy.fence import Fence, within
 from moh.policy.globs import Glob, escape
 from moh.policy.patterns import Paths
 from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_rule
+from moh.policy.secrets import Audience, parse_site
 from moh.policy.verdicts import Level
 from moh.supervisor.errors import Failure, UsageError
 from moh.supervisor.settings.anchors import behind_links, pinned
@@ -21,7 +22,7 @@ from moh.supervisor.settings.saved import SavedRules
 from moh.supervisor.settings.source import Source, read_source
 from moh.supervisor.settings.system import SYSTEM_POLICY, read_policy
 from moh.supervisor.settings.trust import project_settings
-from moh.supervisor.settings.values import Folders, SandboxSettings, Settings
+from moh.supervisor.settings.values import Folders, SandboxSettings, SecretSetting, Settings
 from moh.worker.protocol.plan import Limits
 
 _RUN_NOTHING = ("check", "rules", "sessions", "usage", "doctor")
@@ -35,6 +36,7 @@ class _Flags(Namespace):
     allow: list[str] | None = None
     deny: list[str] | None = None
     env: list[str] | None = None
+    secret: list[str] | None = None
     provider: str | None = None
     auto_accept: bool = False
     yolo: bool = False
@@ -54,7 +56,7 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
         problem = f"{system_policy} forbids waiving {', '.join(sorted(refused))}. Remove that from the list."
         raise user.source.error(("sandbox", "waive"), problem)
     rules = [*policy.rules(Origin.SYSTEM, fence), *user.rules(Origin.USER, fence), *_flag_rules(flags, fence)]
-    passed = _passed_variables(flags)
+    passed, secrets = _passed_variables(flags), tuple(map(_flag_secret, flags.secret or ()))
 
     # This records the run, so it comes after every other check that can refuse the start.
     will_run = flags.command not in _RUN_NOTHING
@@ -80,10 +82,12 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
         endpoints=tuple({each.name: each for file in reversed(files) for each in file.endpoints}.values()),
         fallbacks=next((file.fallbacks for file in files if file.fallbacks is not None), ()),
         extensions=user.extensions + project.extensions,
+        secrets=(*secrets, *(secret for file in files for secret in file.secrets)),
         sandbox=SandboxSettings(
             read=tuple(path for file in files for path in file.sandbox.read),
             env=tuple(dict.fromkeys([*(name for file in files for name in file.sandbox.env), *passed])),
             sockets=tuple(path for file in files for path in file.sandbox.sockets),
+            devices=tuple(path for file in files for path in file.sandbox.devices),
             limits=Limits(**{LIMIT_FIELDS[key]: amount for file in reversed(files) for key, amount in file.limits}),
             audit_programs=any(file.sandbox.audit_programs for file in files),
             waive=user.sandbox.waive,
@@ -144,6 +148,16 @@ def _passed_variables(flags: _Flags) -> list[str]:
         if not (name.isascii() and name.isidentifier()):
             raise UsageError("--env takes only a variable's name. Set the value outside: NAME=value moh ... --env NAME")
     return flags.env or []
+
+
+def _flag_secret(text: str) -> SecretSetting:
+    name, _, hosts = text.partition("=")
+    if not (name.isascii() and name.isidentifier() and hosts):
+        raise UsageError("--secret takes a variable's name and the host that gets its value: NPM_TOKEN=npm.example.com")
+    try:
+        return SecretSetting(name, Audience(tuple(map(parse_site, hosts.split(",")))), is_flag=True)
+    except ValueError as error:
+        raise UsageError(f"--secret {name}: {error}.") from None
 
 
 def _own_files(fence: Fence, own: Folders, user: Document) -> Iterator[Rule]:

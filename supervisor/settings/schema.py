@@ -41,7 +41,9 @@ _TEXT = core.str_schema(pattern=r"^[^\x00]+$")
 _NAME = core.str_schema(pattern=r"^[^\x00-\x20/]+$")
 _VARIABLE = core.str_schema(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
 _ROUTE = core.str_schema(pattern=r"^[^\x00-\x20/]+(/[^\x00-\x20]+)?$")
+_METHOD = core.str_schema(pattern=r"^[A-Za-z-]+$")
 _PATTERN_MEANS = {
+    _METHOD["pattern"]: "one HTTP method, such as GET",
     _TEXT["pattern"]: "text that is not empty and has no NUL character",
     _NAME["pattern"]: "a name with no space, slash or control character",
     _VARIABLE["pattern"]: "the name of an environment variable, without $ and without its value",
@@ -80,11 +82,19 @@ _ENDPOINT = _object(
     apiKeyEnv=_key(_VARIABLE, "The environment variable that holds the key."),
     defaultModel=_key(_TEXT, "The model to use when only the endpoint is named."),
     maxOutputTokens=_key(_AMOUNT, "The most tokens in one reply."),
+    contextWindow=_key(_AMOUNT, "The most tokens that its models take in, where moh does not know it."),
     headers=_key(core.dict_schema(_TEXT, _TEXT), "More headers for each request. $VARIABLES expand in the values."),
 )
 _EXTENSION = _object(
     name=_key(_NAME, "Shown with its questions and refusals.", required=True),
     command=_key(_WORDS, "The program and its arguments. Paths start from this file's folder.", required=True),
+)
+_SECRET = _object(
+    env=_key(_VARIABLE, "The variable in which commands find the placeholder.", required=True),
+    hosts=_key(_WORDS, "The hosts that get the value, each with a port or without.", required=True),
+    methods=_key(core.list_schema(_METHOD, min_length=1), 'Only for these HTTP methods, such as "GET".'),
+    paths=_key(_WORDS, 'Only for these paths and what lies under them, such as "/repos/acme".'),
+    **{"from": _key(_WORDS, "A command that prints the value. Without it, the variable holds the value.")},
 )
 _LIMITS = _object(
     memoryMb=_key(_AMOUNT, "Memory, in megabytes."),
@@ -97,6 +107,7 @@ _SANDBOX = _object(
     read=_key(_TEXTS, "More paths that commands may read. ~ and $VARIABLES expand."),
     env=_key(core.list_schema(_VARIABLE), "More environment variables that commands see."),
     sockets=_key(_TEXTS, 'Unix sockets of the host that commands may use, such as "$SSH_AUTH_SOCK".'),
+    devices=_key(_TEXTS, 'Device files that commands may use, such as "/dev/nvidia*".'),
     limits=_key(_LIMITS, "What commands may use up."),
     auditPrograms=_key(core.bool_schema(), "Log every program that a command starts, for `moh audit`."),
     waive=_key(_GUARANTEES, "Guarantees to run without where the machine cannot give them. Only in config.json."),
@@ -109,6 +120,7 @@ CONFIG = _file(
     endpoints=_key(core.list_schema(_ENDPOINT), "Model services."),
     fallbacks=_key(core.list_schema(_ROUTE), "Models to try in order when the provider fails, as endpoint/model."),
     extensions=_key(core.list_schema(_EXTENSION), "Programs that may question or refuse each action."),
+    secrets=_key(core.list_schema(_SECRET), "Credentials that commands can use, and never see."),
     sandbox=_key(_SANDBOX, "What the sandbox lets in, and its limits."),
     browser=_key(_object(chromium=_key(_TEXT, "The path of Chromium.")), "The browser tool."),
 )

@@ -9,6 +9,7 @@ the person moves it; anything about the files of other projects after a command 
 """
 
 import os
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 
@@ -23,7 +24,7 @@ from moh.supervisor.settings.document import Document, parse_document
 from moh.supervisor.settings.project import is_marked, same_owner_upwards, upwards
 from moh.supervisor.settings.records import TrustRecord, TrustStore, digest
 from moh.supervisor.settings.source import Source, read_head, read_source
-from moh.supervisor.settings.values import Endpoint, Extension
+from moh.supervisor.settings.values import Endpoint, Extension, SecretSetting
 
 _MAX_NAMED = 20
 
@@ -172,12 +173,14 @@ def past_fence(document: Document) -> list[tuple[str, str]]:
     """The settings other than rules and extensions that need consent, each with what it would do."""
     sandbox = document.sandbox
     found = [(f"endpoint {endpoint.name}", _described(endpoint)) for endpoint in document.endpoints]
+    found += [(f"secret {secret.env}", _described_secret(secret)) for secret in document.secrets]
     found += [
         ("provider", document.provider or ""),
         ("fallbacks", ", ".join(document.fallbacks or ())),
         ("sandbox.read", ", ".join(sandbox.read)),
         ("sandbox.env", ", ".join(sandbox.env)),
         ("sandbox.sockets", ", ".join(sandbox.sockets)),
+        ("sandbox.devices", ", ".join(sandbox.devices)),
         ("sandbox.limits", ", ".join(f"{name} {amount}" for name, amount in document.limits)),
         ("sandbox.auditPrograms", "on" if sandbox.audit_programs else ""),
         ("browser.chromium", document.chromium or ""),
@@ -190,6 +193,13 @@ def _described(endpoint: Endpoint) -> str:
     sent = [*(f"${name}" for name in endpoint.variables), *(f"the header {name}" for name, _ in endpoint.headers)]
     where = f"{endpoint.type} at {endpoint.base_url or 'its usual address'}"
     return f"{where}, which is sent {', '.join(sent)}" if sent else where
+
+
+def _described_secret(secret: SecretSetting) -> str:
+    value = (
+        f"what `{shlex.join(secret.command)}` prints, run outside the sandbox," if secret.command else f"${secret.env}"
+    )
+    return f"{value} is sent to {', '.join(map(str, secret.audience.sites))}"
 
 
 def user_only(document: Document) -> list[str]:

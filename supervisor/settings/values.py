@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from moh.policy.rules import Rule
+from moh.policy.secrets import Audience
 from moh.policy.verdicts import Level
 from moh.worker.protocol.plan import Guarantee, Limits
 
@@ -32,6 +33,7 @@ class Endpoint(Struct, frozen=True):
     default_model: str | None = None
     max_output_tokens: int | None = None
     headers: tuple[tuple[str, str], ...] = ()  # Names and values, in which $VARIABLES are not yet expanded.
+    context_window: int | None = None
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -46,10 +48,18 @@ class Extension(Struct, frozen=True):
     folder: str  # Of the file that named it; the command starts there.
 
 
+class SecretSetting(Struct, frozen=True):
+    env: str
+    audience: Audience
+    command: tuple[str, ...] = ()  # It prints the value. With none, the variable holds it.
+    is_flag: bool = False  # It was asked for in this very run, so the run cannot do without it.
+
+
 class SandboxSettings(Struct, frozen=True):
     read: tuple[str, ...] = ()  # Absolute paths.
     env: tuple[str, ...] = ()  # Names, from the files and `--env`.
     sockets: tuple[str, ...] = ()  # Absolute paths.
+    devices: tuple[str, ...] = ()  # Absolute paths, which may have wildcards.
     limits: Limits = Limits()
     waive: frozenset[Guarantee] = frozenset()
     audit_programs: bool = False
@@ -66,6 +76,7 @@ class Settings(Struct, frozen=True):
     endpoints: tuple[Endpoint, ...] = ()
     fallbacks: tuple[str, ...] = ()
     extensions: tuple[Extension, ...] = ()
+    secrets: tuple[SecretSetting, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
     chromium: str | None = None
     notices: tuple[str, ...] = ()  # To show the person at the start.

@@ -25,7 +25,7 @@ class Restrictions(Struct, frozen=True, kw_only=True):
     bounds: Bounds
     scratch: tuple[str, ...]  # The folders that count toward the scratch limit.
     shared: tuple[str, ...] = ()  # Folders of the host's, in which only what the jail made is its own.
-    stand_ins: dict[str, str] = {}  # Files for which the broker hands out this content instead.
+    stand_ins: dict[str, bytes] = {}  # Files for which the broker hands out this content instead.
     env: dict[str, str]
     landlock_suffices: bool  # Whether Landlock alone keeps from commands all that they may not read.
     pauses_reads: bool
@@ -48,7 +48,8 @@ def bounds_for(plan: Plan, stand_ins: Iterable[str], own: dict[str, Access], rea
 def landlock_suffices(plan: Plan) -> bool:
     """Landlock only grants whole trees, and cannot name a file that is not there yet."""
     hides_inside = any(within(hidden, folder) for hidden in plan.hidden for folder in plan.writable)
-    return not (PathRules(plan.rules + plan.asks, plan.fence).bars_reading or plan.granted or hides_inside)
+    bars_reading = PathRules(plan.rules + plan.asks, plan.fence).bars_reading
+    return not (bars_reading or plan.masked or plan.granted or hides_inside)
 
 
 def pauses_execs(plan: Plan) -> bool:

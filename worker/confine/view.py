@@ -24,16 +24,16 @@ def nearest_folder(path: str) -> str:
     return path
 
 
-def build(plan: Plan, stand_ins: dict[str, str]) -> None:
+def build(plan: Plan, stand_ins: dict[str, bytes]) -> None:
     kernel.mount("proc", "/proc", _INERT | kernel.MS_NOEXEC)
     if plan.fenced:
         _from_nothing(plan)
     kernel.mount("devpts", "/dev/pts", kernel.MS_NOSUID | kernel.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=600")
     # The stand-ins are written to a tmpfs that is mounted just for this. Their own mounts then keep it alive.
     kernel.mount("tmpfs", "/proc/fs", _INERT)
-    for number, (path, text) in enumerate(stand_ins.items()):
-        with open(f"/proc/fs/{number}", "w") as file:
-            file.write(text)
+    for number, (path, content) in enumerate(stand_ins.items()):
+        with open(f"/proc/fs/{number}", "wb") as file:
+            file.write(content)
         _attach(kernel.clone_mount(file.name, read_only=True), path)
     kernel.unmount("/proc/fs")
 

@@ -46,11 +46,12 @@ class Plan(Message, frozen=True):
     writable: tuple[str, ...]
     hidden: tuple[str, ...]
     links: dict[str, str]  # Symbolic links on the way to them.
-    stand_ins: dict[str, str]  # Files that commands see with this content instead.
+    stand_ins: dict[str, bytes]  # Files that commands see with this content instead.
     sockets: tuple[str, ...]  # The host's Unix sockets that are let in.
     limits: Limits
     waived: frozenset[Guarantee]
     asks: tuple[Rule, ...] = ()  # The `ask` rules with a pattern, as denies. What they would refuse waits for the gate.
+    masked: tuple[str, ...] = ()  # git configs that hold a credential. Commands read a placeholder in its place.
     system: tuple[str, ...] = ()  # Those of the readable paths that hold the system and the toolchains.
     undo_store: str | None = None  # Where changes to the project are recorded. None if it cannot be changed.
     project_identity: str = ""

@@ -136,9 +136,9 @@ class Opens:
             if target.kind == stat.S_IFREG:
                 return self._for_writing(call, target, flags)
             self._guard.require(call, Use.WRITE, target)
-        elif (text := self._stand_ins.get(target.path)) is not None:
+        elif (content := self._stand_ins.get(target.path)) is not None:
             stand_in = os.memfd_create("stand-in")
-            os.pwrite(stand_in, text.encode(), 0)
+            os.pwrite(stand_in, content, 0)
             return call.give(stand_in, flags)
         if target.kind == stat.S_IFIFO and not target.nameless:  # A pipe with no name never waits.
             return self._fifos.open(call, target, flags)

@@ -70,14 +70,14 @@ class Network(ABC):
         with new_socket(family, kind, protocol) as sock:
             return call.add(sock.fileno(), signed(kind))
 
-    def resolver_files(self) -> dict[str, str]:
+    def resolver_files(self) -> dict[str, bytes]:
         """What makes programs ask the jail's resolver, for the names in the host's /etc/hosts too."""
         files = {
             "/etc/resolv.conf": self.resolv_conf,
             "/etc/hosts": f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost ip6-localhost\n",
             "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
         }
-        return {os.path.realpath(path): text for path, text in files.items() if os.path.exists(path)}
+        return {os.path.realpath(path): text.encode() for path, text in files.items() if os.path.exists(path)}
 
     @abstractmethod
     def take(self, call: Syscall, fd: int) -> socket.socket:
