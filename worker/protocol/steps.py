@@ -37,6 +37,7 @@ class Search(Message, frozen=True):
     path: str
     glob: str | None
     pattern: str | None  # With none, the files are only listed.
+    context: int = 0  # Lines to show before and after each match.
 
 
 class ReadBytes(Message, frozen=True):

@@ -22,6 +22,7 @@ class FetchTool(Tool, frozen=True):
     cookies; the browser does."""
 
     name = "fetch"
+    only_reads = True
 
     url: web.Address
     offset: web.Offset = 0

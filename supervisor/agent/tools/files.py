@@ -35,6 +35,7 @@ class Read(Tool, frozen=True):
     """Reads a text file, with each line's number and a tab in front of it, or lists a folder."""
 
     name = "read"
+    only_reads = True
 
     path: Path
     offset: Annotated[int, Meta(ge=0, le=1 << 40, description="The first line, from 1.")] | None = None
@@ -57,6 +58,7 @@ class GlobTool(Tool, frozen=True):
     Skips what git ignores."""
 
     name = "glob"
+    only_reads = True
 
     pattern: Path
 
@@ -75,16 +77,18 @@ class Grep(Tool, frozen=True):
     Returns path:line:text. Skips binary files and what git ignores."""
 
     name = "grep"
+    only_reads = True
 
     pattern: Path
     path: Annotated[Path, Meta(description="A file or folder; by default the working directory.")] | None = None
     glob: Annotated[Path, Meta(description="Only files that match this, such as `*.py`.")] | None = None
+    context: Annotated[int, Meta(ge=0, le=100, description="Lines to show around each match.")] = 0
 
     def summary(self) -> str:
         return f"{self.pattern} in {self.path}" if self.path else self.pattern
 
     async def perform(self, context: ToolContext, step: Step) -> ToolOutput:
-        return await _search(context, step, Search(self.path or ".", self.glob, self.pattern))
+        return await _search(context, step, Search(self.path or ".", self.glob, self.pattern, self.context))
 
 
 @contextmanager

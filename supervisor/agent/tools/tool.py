@@ -35,6 +35,7 @@ class ToolOutput(Struct, frozen=True):
 
 class Tool(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     name: ClassVar[str]
+    only_reads: ClassVar[bool] = False  # Its calls change nothing, so they can run side by side.
     # For a tool with an `action` argument: the other arguments that each action uses.
     arguments_by_action: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     # Optional arguments for which an empty text is a value. For the others it counts as left out.
