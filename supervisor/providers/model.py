@@ -10,6 +10,9 @@ from moh.supervisor.errors import Failure
 
 _IMAGE_SIZE = 6_000  # An image takes about as many tokens as this many characters.
 
+# How hard a model may be told to reason, from least to most. One that lacks a value gets its nearest.
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
 
 def size(message: Message) -> int:
     """In characters."""
@@ -34,6 +37,8 @@ class ModelRequest(Struct, frozen=True):
     tools: Sequence[ToolSpec]
     conversation: str  # A stable key for prompt caches.
     purpose: Literal["turn", "compaction"] = "turn"
+    effort: str | None = None  # One of `EFFORTS`. Without it the model reasons at its own default.
+    on_reasoning: Callable[[str], None] | None = None  # Gets the model's reasoning, or its summary, as it streams.
 
 
 # `full` is a cut at the end of the window, `truncated` at the output limit, and `stopped` for any other reason.
@@ -62,6 +67,10 @@ class Model(Protocol):
     @property
     def route(self) -> str:
         """The `endpoint/model` that the next request goes to first."""
+
+    @property
+    def window(self) -> int | None:
+        """That model's context window in tokens, or None while it is unknown. Reading it never waits."""
 
     async def reply(
         self, request: ModelRequest, record: Callable[[Event], None], on_text: Callable[[str], None]

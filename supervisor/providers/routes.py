@@ -79,6 +79,10 @@ class Router:
     def route(self) -> str:
         return self._routes[0][0].name
 
+    @property
+    def window(self) -> int | None:
+        return self._routes[0][0].window
+
     async def reply(
         self, request: ModelRequest, record: Callable[[Event], None], on_text: Callable[[str], None]
     ) -> ModelReply:

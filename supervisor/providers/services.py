@@ -80,6 +80,7 @@ class Route(Struct, frozen=True):
     key_variable: str | None = None
     max_output: int | None = None
     extra: Headers = Headers()
+    window: int | None = None  # As the endpoint's setting gives it.
 
     @property
     def name(self) -> str:
@@ -138,10 +139,11 @@ def find_provider(settings: Settings) -> str:
 def resolve(settings: Settings, provider: str) -> Route:
     name, _, model = provider.strip().partition("/")
     endpoint = _endpoint(settings, name)
+    window = endpoint.context_window
     if endpoint.type == "replay":
         if not endpoint.base_url:
             raise UsageError(f'endpoint {name} has no recording. Set its "baseUrl" to the file\'s path.')
-        return Route(name, model or endpoint.default_model or "recorded", "replay", endpoint.base_url)
+        return Route(name, model or endpoint.default_model or "recorded", "replay", endpoint.base_url, window=window)
 
     usual = None if endpoint.base_url else SERVICES.get(name) or SERVICES.get(endpoint.type)
     url = endpoint.base_url or (usual and (os.environ.get(usual.url_variable or "") or usual.url))
@@ -158,7 +160,7 @@ def resolve(settings: Settings, provider: str) -> Route:
     if headers.has_key and not endpoint.api_key_env and not any(map(_key, variables)):
         variables = ()
     vendor, max_output = host.vendor if host else None, endpoint.max_output_tokens or service.max_output
-    return Route(name, model, endpoint.type, url, vendor, _key_variable(name, variables), max_output, headers)
+    return Route(name, model, endpoint.type, url, vendor, _key_variable(name, variables), max_output, headers, window)
 
 
 def _endpoint(settings: Settings, name: str) -> Endpoint:
