@@ -9,7 +9,7 @@ MAX_BYTES = 128_000  # Just under what Linux lets `bash -c` take.
 MAX_DEPTH = 64
 MAX_PIPES = 2_000
 MAX_NODES = 20_000
-MAX_PARSE_SECONDS = 0.5
+MAX_PARSE_WORK = 500_000  # Each unit is about a microsecond on a fast machine.
 
 # Stands in a word for what only the running shell knows. Shell text cannot hold a NUL.
 UNKNOWN = "\0"

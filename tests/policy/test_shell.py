@@ -1,3 +1,6 @@
+import itertools
+import time
+
 import pytest
 
 from moh.policy.actions import FileAccess
@@ -200,6 +203,7 @@ def test_redirects_obey_path_denies():
         ("a;" * 10_000, "pieces of syntax"),
         ("eval " * 60 + "a" * 100_000, "shell text inside"),
         (")" * 100_000, "to parse"),
+        ("${" * 60_000, "to parse"),
     ],
     ids=lambda value: repr(value[:8]),
 )
@@ -207,6 +211,13 @@ def test_text_past_a_limit_is_refused_at_every_level(text, limit):
     verdict = judge(f"bash:{text}", ["bash"], level=Level.YOLO)
     assert (verdict.decision, verdict.source) == ("deny", "limit")
     assert limit in verdict.reason
+
+
+def test_a_slow_machine_gives_the_same_verdict(monkeypatch):
+    seconds = itertools.count()
+    for clock in ("thread_time", "process_time", "monotonic", "perf_counter", "time"):
+        monkeypatch.setattr(time, clock, lambda: next(seconds))
+    assert decide("bash:echo slowly && echo surely", NAMED) == "allow"
 
 
 def test_long_chains_and_heredocs_are_within_the_limits():
