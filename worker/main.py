@@ -53,7 +53,7 @@ def main() -> NoReturn:
     if unwaived := {name: why for name, why in gaps.items() if name not in dispensable}:
         frames.send(control, Unfit(unwaived))
     else:
-        plan = replace(plan, hidden=plan.hidden + secrets, limits=limits.fitted(plan.limits, plan.fence.private_tmp))
+        plan = replace(plan, hidden=plan.hidden + secrets, limits=limits.fitted(plan.limits))
         mechanism.prepare()
         reaper.run(control, partial(start.run, control, plan, support, mechanism, frozenset(gaps), steps))
     scratch.remove_if_abandoned(plan.fence.private_tmp)

@@ -124,10 +124,23 @@ Identity = tuple[int, ...]
 
 def identity(path: str, *, follow: bool = True) -> Identity:
     """The inode, the time of its birth where the file system keeps one, and the device. Inode numbers are reused."""
-    status = ctypes.create_string_buffer(256)
     flags, inode_and_birth = 0 if follow else AT_SYMLINK_NOFOLLOW, 0x900
-    _syscall(syscall_number("statx"), AT_FDCWD, os.fsencode(path), flags, inode_and_birth, ctypes.addressof(status))
-    return struct.unpack_from("32xQ40xqI44x2I", status)
+    return struct.unpack_from("32xQ40xqI44x2I", _statx(path, flags, inode_and_birth))
+
+
+def is_mount_point(path: str) -> bool:
+    """Unlike os.path.ismount, it also knows a bind mount from the same file system."""
+    try:
+        (attributes,) = struct.unpack_from("8xQ", _statx(path, AT_SYMLINK_NOFOLLOW, 0))
+    except OSError:
+        return False
+    return bool(attributes & 0x2000)  # STATX_ATTR_MOUNT_ROOT
+
+
+def _statx(path: str, flags: int, fields: int) -> bytes:
+    status = ctypes.create_string_buffer(256)
+    _syscall(syscall_number("statx"), AT_FDCWD, os.fsencode(path), flags, fields, ctypes.addressof(status))
+    return status.raw
 
 
 def connect(fd: int, address: bytes) -> None:

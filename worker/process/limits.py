@@ -14,6 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moh.policy.fence import within
+from moh.worker.confine import kernel
 from moh.worker.process import processes
 from moh.worker.process.processes import JailProcesses, ProcessInfo
 from moh.worker.process.trees import tree
@@ -24,12 +25,10 @@ PERIOD = 0.1
 _MB = 1 << 20
 
 
-def fitted(limits: Limits, scratch: str) -> Limits:
-    """No limit is beyond what this machine has."""
-    disk = os.statvfs(scratch)
+def fitted(limits: Limits) -> Limits:
+    """The memory limit defaults to most of what this machine has."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _MB * 3 // 4
-    free = max(1, disk.f_bavail * disk.f_frsize // _MB // 2)
-    return replace(limits, memory_mb=limits.memory_mb or memory, scratch_mb=min(limits.scratch_mb, free))
+    return replace(limits, memory_mb=limits.memory_mb or memory)
 
 
 def set_backstops(limits: Limits) -> None:
@@ -44,7 +43,10 @@ def set_backstops(limits: Limits) -> None:
 
 class Watchdog:
     def __init__(self, limits: Limits, scratch: Callable[[], Iterable[str]]) -> None:
+        """`scratch` gives the folders that count as scratch space. The first is the jail's temporary folder."""
         self._limits, self._scratch = limits, scratch
+        disk = os.statvfs(tmp := next(iter(scratch())))
+        self._disk, self._disk_mb = os.stat(tmp).st_dev, max(1, disk.f_bavail * disk.f_frsize // _MB // 2)
         self._processes = JailProcesses()
         self._ticks: dict[int, int] = {}
         self._scratch_used, self._next_measure = 0, 0.0
@@ -68,25 +70,34 @@ class Watchdog:
             shares = {process.pid: _share_of_memory(process.pid) for process in everyone}
             if sum(shares.values()) > memory * _MB:
                 return worst("memoryMb", memory, lambda process: shares[process.pid])
-        if settled and self._scratch_overflows(settled):
-            return worst("scratchMb", self._limits.scratch_mb, lambda p: p.ticks - before.get(p.pid, 0))
+        if settled and (passed := self._scratch_limit_passed(settled)):
+            return worst("scratchMb", passed, lambda p: p.ticks - before.get(p.pid, 0))
         return None
 
-    def _scratch_overflows(self, holders: list[ProcessInfo]) -> bool:
-        """Only while it grows, so that a command can still clean up."""
+    def _scratch_limit_passed(self, holders: list[ProcessInfo]) -> int | None:
+        """The setting, or half of the room on the temporary folder's disk, which holds only for what lies there.
+
+        Only while scratch space grows, so that a command can still clean up.
+        """
         if (started := time.monotonic()) < self._next_measure:
-            return False
+            return None
         files = [status for root in self._scratch() for status in _files_at(root)]
         files += [status for process in holders for status in _unnamed_files(process.pid)]
-        used = sum({(status.st_dev, status.st_ino): status.st_blocks * 512 for status in files}.values())
+        sizes = {(status.st_dev, status.st_ino): status.st_blocks * 512 for status in files}
+        used = sum(sizes.values())
         self._next_measure = started + 20 * (time.monotonic() - started)
         grew, self._scratch_used = used > self._scratch_used, used
-        return grew and used > self._limits.scratch_mb * _MB
+        if not grew:
+            return None
+        if used > self._limits.scratch_mb * _MB:
+            return self._limits.scratch_mb
+        on_disk = sum(size for (device, _), size in sizes.items() if device == self._disk)
+        return self._disk_mb if on_disk > self._disk_mb * _MB else None
 
     def settle(self) -> None:
         """After a runner was ended: what it wrote in its last moments is not held against the next."""
         self._next_measure = 0
-        self._scratch_overflows([])
+        self._scratch_limit_passed([])
 
 
 def _psutil() -> Any:
@@ -110,7 +121,8 @@ def _share_of_memory(pid: int) -> int:
 
 
 def _files_at(root: str) -> list[os.stat_result]:
-    inside = () if os.path.islink(root) else tree(root, skip_unreadable=True)
+    """What is mounted below the root is no scratch: a project, a home or a toolchain that lies in the host's /tmp."""
+    inside = () if os.path.islink(root) else tree(root, skip_unreadable=True, leave_out=kernel.is_mount_point)
     found = []
     for path in (root, *(entry.path for entry in inside)):
         with suppress(OSError):

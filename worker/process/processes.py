@@ -10,7 +10,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from msgspec import Struct
 
@@ -41,6 +41,7 @@ def close_all_but(*kept: int | None) -> None:
 class ProcessInfo(Struct, frozen=True):
     pid: int
     alive: bool
+    runnable: bool  # Whether this thread wants a core.
     parent: int
     group: int
     terminal: int
@@ -63,7 +64,8 @@ def inspect(pid: int) -> ProcessInfo | None:
     alive = fields[0] not in b"ZX" or threads > 1
     ticks = sum(map(int, fields[11:15]))
     parent, group, terminal, started = int(fields[1]), int(fields[2]), int(fields[4]), int(fields[19])
-    return ProcessInfo(pid, alive, parent, group, terminal, ticks, threads, started, int(fields[21]) * _PAGE)
+    runnable, resident = fields[0] == b"R", int(fields[21]) * _PAGE
+    return ProcessInfo(pid, alive, runnable, parent, group, terminal, ticks, threads, started, resident)
 
 
 def ancestry(pid: int) -> Iterator[ProcessInfo]:
@@ -151,13 +153,28 @@ def tasks() -> tuple[int, int]:
     return int(runnable), int(total)
 
 
+def _runnable_inside() -> Iterator[ProcessInfo]:
+    """The jail's threads that want to run. Where signals stay inside, its processes are those that a signal reaches."""
+    with os.scandir("/proc") as entries:
+        for pid in (int(entry.name) for entry in entries if entry.name.isdigit()):
+            with suppress(OSError):
+                os.kill(pid, 0)
+                threads = map(inspect, map(int, os.listdir(f"/proc/{pid}/task")))
+                yield from (thread for thread in threads if thread and thread.runnable)
+
+
+def _is_crowded() -> bool:
+    """The machine's count is quick to get. The jail's stops at a crowd, since a storm leaves little time to count."""
+    return tasks()[0] > _CROWD and any(islice(_runnable_inside(), _CROWD, None))
+
+
 @contextmanager
 def frozen_if_crowded(can_signal_all: bool) -> Iterator[None]:
     """A storm of busy processes would starve the snapshot that is to end it, so one call first stops them all.
 
     `can_signal_all` is what `signals_stay_inside` said.
     """
-    crowded = can_signal_all and tasks()[0] > _CROWD
+    crowded = can_signal_all and _is_crowded()
     if crowded:
         _signal_all(signal.SIGSTOP)
     try:

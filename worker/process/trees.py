@@ -1,10 +1,12 @@
 """Walking a tree without following links."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 
-def tree(folder: str, *, skip_unreadable: bool = False) -> Iterator[os.DirEntry[str]]:
+def tree(
+    folder: str, *, skip_unreadable: bool = False, leave_out: Callable[[str], bool] | None = None
+) -> Iterator[os.DirEntry[str]]:
     """Every entry below the folder, each folder before what is in it."""
     pending = [folder]
     while pending:
@@ -15,6 +17,8 @@ def tree(folder: str, *, skip_unreadable: bool = False) -> Iterator[os.DirEntry[
                 continue
             raise
         for entry in entries:
+            if leave_out and leave_out(entry.path):
+                continue
             yield entry
             if entry.is_dir(follow_symlinks=False):
                 pending.append(entry.path)

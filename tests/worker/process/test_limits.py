@@ -1,6 +1,15 @@
 """Each runaway also has a bound of its own, far past the limit, in case the limit fails."""
 
-from tests.support import call, events
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from moh.worker.confine import kernel
+from moh.worker.confine.landlock import SCOPE_ABI
+from tests.support import Place, call, events
 
 STORM = 'storm() { [ $1 = 0 ] && exec sleep 30; storm $(($1 - 1)) & setsid bash -c "storm $(($1 - 1))"; wait; }'
 SPINNERS = "for n in $(seq 150); do setsid bash -c 'while ((SECONDS < 10)); do :; done' & done; wait"
@@ -36,3 +45,43 @@ def test_one_endless_file_in_the_project_is_stopped(place):
     done = place.exec("head -c 1G /dev/zero >big")
     assert done.returncode != 0 and "scratchMb" in done.stderr
     assert (place.project / "big").stat().st_size < 300 << 20
+
+
+def test_a_project_and_a_home_under_tmp_are_not_scratch(machine):
+    with tempfile.TemporaryDirectory(prefix="moh-test-", dir="/tmp") as folder:
+        place = Place(Path(folder), machine if os.geteuid() == 0 else machine._replace(user=None))
+        (place.outside / "data").write_bytes(bytes(3 << 20))
+        place.configure(sandbox={"limits": {"scratchMb": 2}, "read": [str(place.outside / "data")]})
+        done = place.exec("head -c 3M /dev/zero | tee ~/cache >built; sleep 0.5")
+        assert done.returncode == 0, done.stderr
+        assert "scratchMb" in place.exec("head -c 3M /dev/zero >$(mktemp); sleep 30").stderr
+
+
+@pytest.mark.skipif(os.geteuid(), reason="mounts a small file system")
+def test_a_small_tmpdir_limits_only_what_lies_in_it(anywhere):
+    def with_small_tmpdir(command):
+        mounting = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs -o size=8m tmpfs "$TMPDIR"; exec "$@"', "sh"]
+        argv = [*mounting, *anywhere.argv("exec", "--allow", "bash", "--", command)]
+        env = anywhere.env | {"TMPDIR": str(anywhere.outside)}
+        return subprocess.run(argv, cwd=anywhere.project, env=env, capture_output=True, text=True, input="", timeout=60)
+
+    anywhere.configure(sandbox={"limits": {"undoMb": 1}})
+    anywhere.host("truncate -s 400M big; head -c 6M /dev/zero >old")
+    done = with_small_tmpdir("echo more >>big && exec <old && rm old && sleep 0.5")
+    assert done.returncode == 0, done.stderr
+    assert (anywhere.project / "big").stat().st_size == (400 << 20) + 5
+    assert "scratchMb" in with_small_tmpdir("head -c 6M /dev/zero >$(mktemp); sleep 30").stderr
+
+
+@pytest.mark.skipif(os.cpu_count() > 16, reason="a crowd is too many processes here")
+def test_on_a_busy_host_only_a_jail_that_storms_is_stopped(anywhere):
+    one_core = min(os.sched_getaffinity(0))
+    crowd = f"for n in $(seq {40 * os.cpu_count()}); do chrt -i 0 taskset -c {one_core} yes >/dev/null & done"
+    listen = "trap 'echo continued; exit' CONT"
+    with subprocess.Popen(
+        ["bash", "-c", f"{crowd}; echo; read; kill $(jobs -p); wait"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as host:
+        host.stdout.readline()
+        assert anywhere.exec(f"{listen}; sleep 0.5; echo undisturbed").stdout == "undisturbed\n"
+    if anywhere.namespaces or min(kernel.landlock_abi(), anywhere.machine.abi or SCOPE_ABI) >= SCOPE_ABI:
+        assert anywhere.exec(f"{listen}; {crowd}; sleep 20 & wait $!").stdout == "continued\n"
