@@ -16,14 +16,25 @@ class Support(Struct, frozen=True):
     namespaces: bool
     landlock_abi: int
     listener_error: int  # Why system calls cannot be paused for the broker; 0 if they can.
+    ptrace_scope: int  # Yama's setting. At 2, reading another process takes CAP_SYS_PTRACE. At 3, nothing can.
+    reads_commands: bool  # Whether Yama lets the broker read a paused call's arguments.
 
     @property
     def listener(self) -> bool:
-        return not self.listener_error
+        return not self.listener_error and self.reads_commands
 
 
 def probe() -> Support:
-    return Support(not _in_child(_try_namespaces), kernel.landlock_abi(), _in_child(_try_listener))
+    has_namespaces, scope = not _in_child(_try_namespaces), _ptrace_scope()
+    return Support(has_namespaces, kernel.landlock_abi(), _in_child(_try_listener), scope, scope < 2)
+
+
+def _ptrace_scope() -> int:
+    try:
+        with open("/proc/sys/kernel/yama/ptrace_scope", "rb") as setting:
+            return int(setting.read())
+    except OSError:  # The kernel has no Yama.
+        return 0
 
 
 def _in_child(attempt: Callable[[], object]) -> int:
@@ -67,7 +78,14 @@ def _try_listener() -> None:
 def missing(support: Support, rests_on_broker: Iterable[Guarantee]) -> dict[Guarantee, str]:
     """The guarantees that cannot be given here, each with its cause and fix."""
     gaps: dict[Guarantee, str] = {}
-    if not support.listener:
+    if not support.reads_commands:
+        cause = (
+            f"kernel.yama.ptrace_scope is {support.ptrace_scope}, which keeps moh from reading the system calls of "
+            "its own commands. Ask the administrator to set kernel.yama.ptrace_scope=1 in /etc/sysctl.d, and to "
+        )
+        cause += "run `sysctl --system`" if support.ptrace_scope == 2 else "restart the machine"
+        gaps |= dict.fromkeys(rests_on_broker, cause)
+    if support.listener_error:
         cause = (
             "another program already holds this process tree's one seccomp listener. Run moh outside the other "
             "sandbox; under WSL, set networkingMode=nat in .wslconfig"
