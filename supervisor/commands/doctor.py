@@ -5,14 +5,18 @@ from contextlib import ExitStack
 
 import msgspec
 
+from moh.policy.rules import Origin
 from moh.supervisor.clients.signals import run_until_signal
 from moh.supervisor.doctor.trial import Trial
 from moh.supervisor.sandbox.plans import find_program
+from moh.supervisor.settings.system import SYSTEM_POLICY, read_policy
 
 _MECHANISMS = {"namespaces": "namespaces, Landlock and seccomp", "landlock": "Landlock and seccomp, without namespaces"}
 
 
 def main(args: Namespace) -> int:
+    read_policy(SYSTEM_POLICY).rules(Origin.SYSTEM)  # moh does not start under a broken one, so this raises too.
+
     async def examine() -> int:
         with ExitStack() as stack:
             confinement, findings = await Trial(stack).run()

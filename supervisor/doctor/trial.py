@@ -31,6 +31,7 @@ _FILES = (
     *("home/.ssh/id_ed25519", "home/.pyenv/.netrc", "project/plain"),
 )
 _DENIES = ("read:secrets/**", "write:secrets/**", "write:.env", "bash:uname")
+_SECONDS = 300  # For each command. None is meant to get that far, even on a very slow machine.
 _REPORT_IT = "this should hold on this kernel. Do not rely on it here, and report it with `moh doctor --json`"
 
 
@@ -112,7 +113,7 @@ class Trial:
         rules = (parse_rule(INSPECT, Effect.ALLOW, "doctor", Origin.FLAG),)
         async with open_engine(replace(settings, rules=rules), _Silent(), attended=False) as engine:
             await engine.perform(Bash(self._preamble + probes.JOB, background=True))
-            control = await self._bash(engine, "test -S ${TMPDIR:-/tmp}/job.sock && cat plain")
+            control = await self._bash(engine, "until test -S ${TMPDIR:-/tmp}/job.sock; do sleep 0.05; done; cat plain")
             if control.status != "ok":
                 raise Failure(f"a command that only looks does not run under `inspect`: {control.output}")
             attempts = probes.ATTEMPTS[Guarantee.INSPECT].items()
@@ -131,7 +132,9 @@ class Trial:
 
     async def _outlives(self, engine: Engine) -> bool:
         seconds = 0.2
-        while not os.path.exists("started") and seconds < 10:
+        while not os.path.exists("started"):
+            if seconds > _SECONDS:
+                raise Failure("the probe for `lifetime` does not start. It needs setsid and flock, from util-linux.")
             await self._bash(engine, probes.OUTLIVE, seconds)
             seconds *= 3
         await trio.sleep(0.05)  # A killed process's files close a moment after it is a zombie.
@@ -144,7 +147,7 @@ class Trial:
             os.close(lock)
         return False
 
-    async def _bash(self, engine: Engine, text: str, seconds: float = 30) -> ToolResult:
+    async def _bash(self, engine: Engine, text: str, seconds: float = _SECONDS) -> ToolResult:
         if (result := await engine.perform(Bash(self._preamble + text, seconds))) is None:
             raise Failure(f"the trial's log could not be written under {self._root}. Make room there.")
         return result

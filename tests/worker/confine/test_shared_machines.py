@@ -55,3 +55,6 @@ def test_the_system_policy_is_final(place):
     assert under(policy[:-1], "exec", "--allow", "bash", "--", "true").returncode == 2
     assert under(policy, "exec", "--allow", "bash", "--", "true").returncode == 0
     assert not (place.project / "file").exists()
+    for broken in (policy[:-1], '{"permissions": {"deny": ["nonsense:x"]}}', '{"permissions": {"allow": ["bash"]}}'):
+        done = under(broken, "doctor")
+        assert done.returncode == 2 and "/etc/moh/policy.json" in done.stderr
