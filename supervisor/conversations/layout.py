@@ -3,11 +3,18 @@
     STATE/conversations/PROJECT/ID.jsonl            the person said something
     STATE/conversations/PROJECT/commands/ID.jsonl   nothing was said, as in `moh exec`
 
+PROJECT is a hash of the project's path, a dash, and a hash of its folder's identity. A project has the logs that match
+either: its own under an earlier name, and those of an earlier checkout at its path. moh 0.1.0 wrote only the first.
+
 A log starts in `commands` and moves up with its first message, so listing never opens the others.
 """
 
 import os
+from contextlib import suppress
+from glob import escape, glob
 from hashlib import sha256
+
+from moh.supervisor.settings.identity import identity
 
 SUFFIX = ".jsonl"
 COMMANDS = "commands"
@@ -18,7 +25,30 @@ def all_logs(state: str) -> str:
 
 
 def project_logs(state: str, project: str) -> str:
-    return os.path.join(all_logs(state), sha256(os.fsencode(project)).hexdigest()[:16])
+    """Where the project's new logs go."""
+    return os.path.join(all_logs(state), "-".join(_hashes(project)))
+
+
+def log_folders(state: str, project: str | None) -> list[str]:
+    """Those that hold this project's logs, or any project's."""
+    folders = glob(f"{escape(all_logs(state))}/*")
+    if project is None:
+        return folders
+    own = set(_hashes(project))
+    return [folder for folder in folders if own.intersection(os.path.basename(folder).split("-"))]
+
+
+def history_file(state: str, project: str) -> str:
+    """Where the prompts that were typed in this project are kept."""
+    files = (f"{folder}/history" for folder in sorted(log_folders(state, project)))
+    return next(filter(os.path.exists, files), f"{project_logs(state, project)}/history")
+
+
+def _hashes(project: str) -> list[str]:
+    keys = [project]
+    with suppress(OSError):  # A folder that is gone has only its path.
+        keys.append(identity(project))
+    return [sha256(os.fsencode(key)).hexdigest()[:16] for key in keys]
 
 
 def id_of(path: str) -> str:

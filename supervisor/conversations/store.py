@@ -64,12 +64,19 @@ def find(state: str, project: str | None, query: str) -> Summary:
         found = list(_summaries(named or _paths(state, project, layout.COMMANDS, prefix=query)))
     found = found or list(_summaries([path for path in paths if _mentions(path, _folded(query))]))
     found = [summary for summary in found if _folded(query) in _folded(summary.title)] or found
+    found = found or _orphans(state, query)
     if not found:
         raise UsageError(f"no conversation here has the id or text {query!r}. `moh sessions` lists them.")
     if len(found) > 1:
         choices = "".join(f"\n  {summary.id}  {one_line(summary.title[:60])}" for summary in found[:_CHOICES_SHOWN])
         raise UsageError(f"{len(found)} conversations match {query!r}. Give the id of one:{choices}")
     return found[0]
+
+
+def _orphans(state: str, whole_id: str) -> list[Summary]:
+    """Those with this id whose project is gone. After a move to another disk, nothing else ties it to them."""
+    named = [path for path in _paths(state, None, prefix=whole_id) if layout.id_of(path) == whole_id]
+    return [summary for summary in _summaries(named) if not os.path.isdir(summary.project)]
 
 
 def _paths(state: str, project: str | None, subfolder: str = "", prefix: str = "") -> list[str]:
@@ -80,9 +87,9 @@ def _paths(state: str, project: str | None, subfolder: str = "", prefix: str = "
 
 def _written(state: str, project: str | None, subfolder: str = "", prefix: str = "") -> dict[str, int]:
     """When each log was last written, in nanoseconds."""
-    folder = escape(layout.project_logs(state, project)) if project else f"{escape(layout.all_logs(state))}/*"
+    pattern, folders = os.path.join(subfolder, f"{escape(prefix)}*{layout.SUFFIX}"), layout.log_folders(state, project)
     written = {}
-    for path in glob(os.path.join(folder, subfolder, f"{escape(prefix)}*{layout.SUFFIX}")):
+    for path in (path for folder in folders for path in glob(f"{escape(folder)}/{pattern}")):
         with suppress(OSError):
             if S_ISREG((status := os.stat(path)).st_mode):  # Opening a FIFO would hang.
                 written[path] = status.st_mtime_ns
