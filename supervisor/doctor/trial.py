@@ -1,6 +1,5 @@
 """Setting up a trial ground, and running the probes in it through the real engine."""
 
-import fcntl
 import os
 import shlex
 import socket
@@ -22,6 +21,7 @@ from moh.supervisor.doctor import probes
 from moh.supervisor.errors import Failure
 from moh.supervisor.gate.client import Answer, Client, No, Question
 from moh.supervisor.sandbox.jail import UnfitMachine
+from moh.supervisor.sandbox.locks import is_locked
 from moh.supervisor.settings.folders import folders, private_folder
 from moh.supervisor.settings.values import Folders, SandboxSettings, Settings
 from moh.worker.protocol.plan import Guarantee, Limits
@@ -138,14 +138,7 @@ class Trial:
             await self._bash(engine, probes.OUTLIVE, seconds)
             seconds *= 3
         await trio.sleep(0.05)  # A killed process's files close a moment after it is a zombie.
-        lock = os.open("lock", os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        finally:
-            os.close(lock)
-        return False
+        return is_locked("lock")
 
     async def _bash(self, engine: Engine, text: str, seconds: float = _SECONDS) -> ToolResult:
         if (result := await engine.perform(Bash(self._preamble + text, seconds))) is None:

@@ -4,12 +4,11 @@ The store lies in moh's state folder, out of commands' reach. Brokers write it, 
 removes whole turns. No model can ask for an undo, so none passes the gate.
 """
 
-import fcntl
 import os
 import shutil
 import socket
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from glob import escape, glob
 from hashlib import sha256
 from typing import TypeVar
@@ -19,6 +18,7 @@ from msgspec import DecodeError, Struct, json
 from moh.supervisor.conversations.events import ChangedFile, LeftFile, Undone
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox import git
+from moh.supervisor.sandbox.locks import is_locked, locked
 from moh.supervisor.settings.folders import private_folder
 from moh.supervisor.settings.identity import identity
 from moh.worker.launcher import DIFF_PROGRAM, UNDO_PROGRAM, WorkerProcess
@@ -97,10 +97,14 @@ class UndoStore:
         told = {report.batch for _, report in reports if report.files}
         return [self._as_event(each) for _, each in reports if each.files or each.left or each.batch not in told]
 
+    def is_recording(self, conversation: str, since: int) -> bool:
+        """Whether a broker holds one of the conversation's turns from that time on."""
+        names = glob(f"*-{escape(conversation)}", root_dir=self.folder)
+        return any(is_locked(f"{self.folder}/{name}") for name in names if int(name.partition("-")[0]) >= since)
+
     def prune(self, limit_mb: int, latest: str) -> None:
         """Removes the oldest turns until the rest fit the limit. The `latest` is spared."""
-        with suppress(OSError), ExitStack() as stack:  # If another moh is at it, that one prunes.
-            _lock(stack, self.folder)
+        with suppress(OSError), locked(self.folder):  # If another moh is at it, that one prunes.
             sizes = self._sizes(latest)
             total, count = sum(each.size for each in sizes.values()), len(sizes)
             if total + self._measure(SPARE_COPY) > limit_mb << 20:
@@ -134,8 +138,7 @@ class UndoStore:
 
     def _remove(self, name: str) -> bool:
         """False if a broker is recording the turn. A kill leaves no part of a turn under its name."""
-        with suppress(BlockingIOError), ExitStack() as stack:
-            _lock(stack, f"{self.folder}/{name}")
+        with suppress(BlockingIOError), locked(f"{self.folder}/{name}"):
             shutil.rmtree(trash := f"{self.folder}/trash", ignore_errors=True)
             os.rename(f"{self.folder}/{name}", trash)
             shutil.rmtree(trash)
@@ -156,8 +159,3 @@ def _ask(program: str, order: Message, expected: type[M], *descriptors: int) -> 
     if isinstance(reply, Failed):
         raise Failure(f"{reply.why}.")
     return reply
-
-
-def _lock(stack: ExitStack, folder: str) -> None:
-    stack.callback(os.close, fd := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
