@@ -17,6 +17,7 @@ class Sandbox:
     def __init__(self, jails: Jails, chromium: str | None, nursery: trio.Nursery) -> None:
         self._jails, self._nursery = jails, nursery
         self.browser = Chromium(jails, chromium)
+        self.scratch = jails.fence.private_tmp  # The commands' $TMPDIR, by its path on the host.
 
     async def run(self, clearance: Clearance[BriefRequest], *expected: type[R]) -> R:
         """Sends the request, and returns its reply."""

@@ -1,5 +1,7 @@
 """The messages on a runner's socket: a step's request and its reply."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from moh.worker.protocol.frames import Message
@@ -7,6 +9,7 @@ from moh.worker.protocol.frames import Message
 MAX_TRANSFER = 20 << 20  # Of an upload or a download, which fits a frame as Base64.
 ABSENT, UNREADABLE = "absent", "unreadable"  # The versions of a file whose content has no hash.
 DRAFT_SUFFIX = ".moh-draft"  # Of a file that is written whole, and then renamed.
+BETWEEN_EDITS = "\n======== next edit ========\n"
 
 
 class RunShell(Message, frozen=True):
@@ -18,11 +21,28 @@ class ReadFile(Message, frozen=True):
     path: str
     offset: int
     limit: int
+    column: int = 1  # From 2 on, the rest of the line `offset` is read, and no other.
+
+
+class Replacement(Struct, frozen=True):
+    old: str
+    new: str
+    everywhere: bool = False
 
 
 class Replace(Struct, frozen=True):
-    old: str
-    new: str
+    """An edit. Each of its parts is matched against the file as it was before any of them."""
+
+    parts: tuple[Replacement, ...]
+
+    @property
+    def old(self) -> str:
+        return BETWEEN_EDITS.join(part.old for part in self.parts)
+
+    @property
+    def new(self) -> str:
+        """All that it writes, as one text for extensions to judge and for the person to edit."""
+        return BETWEEN_EDITS.join(part.new for part in self.parts)
 
 
 class ChangeFile(Message, frozen=True):
@@ -82,7 +102,8 @@ class Proceed(Message, frozen=True):
 
 
 BrowserRequest = StartBrowser | Aim | Describe | Operate | Proceed
-StepRequest = RunShell | ReadFile | ChangeFile | Search | ReadBytes | WriteBytes | FetchPage | BrowserRequest
+FileRequest = ReadFile | ChangeFile | Search | ReadBytes | WriteBytes
+StepRequest = RunShell | FileRequest | FetchPage | BrowserRequest
 
 
 class Exited(Message, frozen=True):
@@ -103,6 +124,22 @@ class Excerpt(Message, frozen=True):
     version: str | None  # Of the whole file. None unless the lines are shown as they are.
 
 
+class LinePart(Message, frozen=True):
+    before: str  # What leads up to it, by which a key that it starts within can be known.
+    text: str
+    goes_on: bool
+
+
+class Picture(Message, frozen=True):
+    """An image as the model gets it. Sizes are a width and a height, in pixels."""
+
+    media_type: Literal["image/png", "image/jpeg"]
+    content: bytes
+    size: tuple[int, int]
+    shown_size: tuple[int, int]
+    is_animated: bool
+
+
 class Preview(Message, frozen=True):
     diff: str
     version: str
@@ -113,6 +150,7 @@ class Changed(Message, frozen=True):
 
     before: str
     after: str
+    places: int = 0  # How many an edit changed.
 
 
 class Stale(Message, frozen=True):
@@ -162,4 +200,5 @@ class Broken(Message, frozen=True):
 
 
 BrowserReply = AimedFrame | Navigating | Operated | Broken
-StepReply = Exited | Text | Excerpt | Preview | Changed | Stale | Failed | Bytes | Page | PageRedirect | BrowserReply
+FileReply = Excerpt | LinePart | Picture | Preview | Changed | Bytes
+StepReply = Exited | Text | Stale | Failed | FileReply | Page | PageRedirect | BrowserReply

@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moh.worker.protocol.steps import ABSENT, UNREADABLE, Changed, ChangeFile, Preview, Stale
 from moh.worker.steps.diffs import unified_diff
-from moh.worker.steps.edits import edited
+from moh.worker.steps.edits import MAX_CHANGED, edited
 from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.reading import version_of
 from moh.worker.steps.replacing import Overtaken, open_locked, replace_file, status_of
 
-MAX_CHANGED = 256 << 20
 _ATTEMPTS = 100
 
 
@@ -34,15 +34,20 @@ def change(request: ChangeFile) -> Changed | Preview | Stale:
     if isinstance(edit, str) and not request.preview:
         return write(path, edit.encode(), request.previewed_version, request.model_version)
 
+    places = 0
+
     def changed(old: _Old) -> bytes:
+        nonlocal places
         if isinstance(edit, str):
             return edit.encode()
         if isinstance(old.content, OSError):
             raise old.content
-        return edited(old.content, edit)
+        content, places = edited(old.content, edit)
+        return content
 
     if not request.preview:
-        return _update(path, request.previewed_version, changed, _locked)
+        reply = _update(path, request.previewed_version, changed, _locked)
+        return replace(reply, places=places) if isinstance(reply, Changed) else reply
     with _locked(path) as old:
         before = old.content if isinstance(old.content, bytes) else b""
         return Preview(unified_diff(before, changed(old), path), old.version)

@@ -5,6 +5,7 @@ from moh.worker.protocol.steps import (
     ChangeFile,
     Failed,
     FetchPage,
+    FileRequest,
     ReadBytes,
     ReadFile,
     RunShell,
@@ -16,12 +17,15 @@ from moh.worker.protocol.steps import (
 )
 from moh.worker.steps import changing, reading, ripgrep, search, transfer
 from moh.worker.steps.failure import StepFailure
+from moh.worker.steps.scratch import as_mounted
 
 start_ripgrep = ripgrep.start
 
 
 def perform(context: StepContext, request: StepRequest) -> StepReply | None:
     try:
+        if isinstance(request, FileRequest):
+            request = as_mounted(request, context.plan.fence)
         match request:
             case RunShell():
                 return context.shell.run(request)
@@ -49,4 +53,5 @@ def perform(context: StepContext, request: StepRequest) -> StepReply | None:
     except StepFailure as failure:
         return Failed(str(failure))
     except OSError as error:
-        return Failed(error.strerror or str(error))
+        why = error.strerror or str(error)
+        return Failed(f"{request.path}: {why}" if isinstance(request, FileRequest) else why)

@@ -7,7 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from moh.supervisor.agent.tools import web
-from moh.supervisor.agent.tools.files import Path
+from moh.supervisor.agent.tools.paths import Path, abbreviated, expanded
 from moh.supervisor.agent.tools.tool import Tool, ToolContext, ToolOutput
 from moh.supervisor.conversations.events import Image
 from moh.supervisor.gate.browser import Operation
@@ -73,7 +73,7 @@ class BrowserTool(Tool, frozen=True):
             raise StepFailed(f"{self.action} needs {' and '.join(missing)}")
         if self.action == "scroll" and self.ref and self.direction == "up":
             raise StepFailed("scroll takes a direction or a ref, not both")
-        operation = Operation(self.action, self._operand(), self.ref, self.path)
+        operation = Operation(self.action, self._operand(), self.ref, self.path and expanded(context, self.path))
         done, saving = await context.gate.browse(step, operation, context.seen.version)
         text = await self._save(context, saving) if saving else done.text
         image = None
@@ -96,7 +96,7 @@ class BrowserTool(Tool, frozen=True):
             )
         if not context.redactor.finds(content.decode(errors="replace")):
             context.seen.wrote(path, reply.after)
-        return f"Wrote {len(content)} bytes to {path}"
+        return f"Wrote {len(content)} bytes to {abbreviated(context, path)}"
 
 
 def _image_format(path: str | None) -> str:

@@ -10,7 +10,7 @@ from moh.supervisor.agent.tools.tool import Tool
 from moh.supervisor.conversations.events import Call
 from moh.supervisor.providers.model import ToolSpec
 
-_FOR_THE_MODEL = ("type", "enum", "items", "description")
+_FOR_THE_MODEL = ("type", "enum", "description")
 
 
 class BadCall(Exception):
@@ -37,7 +37,7 @@ class ToolRegistry:
         if self._specs is None:
             references, schemas = msgspec.json.schema_components(self._tools.values(), ref_template="{name}")
             pairs = zip(self._tools.values(), references, strict=True)
-            self._specs = [_spec(tool, schemas[reference["$ref"]]) for tool, reference in pairs]
+            self._specs = [_spec(tool, reference, schemas) for tool, reference in pairs]
         return self._specs
 
     def parse(self, call: Call) -> Tool:
@@ -71,13 +71,19 @@ def _defaults(tool: type[Tool]) -> dict[str, object]:
     return {field.encode_name: field.default for field in msgspec.structs.fields(tool) if not field.required}
 
 
-def _plain(schema: dict[str, Any]) -> dict[str, Any]:
-    """The part of JSON Schema that every service takes. An optional argument is one that is not required."""
+def _plain(schema: dict[str, Any], named: dict[str, Any]) -> dict[str, Any]:
+    """The part of JSON Schema that every service takes, with each reference written out.
+
+    An optional argument is one that is not required.
+    """
     schema = {**schema, **schema.get("anyOf", [{}])[0]}
-    return {"type": "string"} | {key: schema[key] for key in _FOR_THE_MODEL if key in schema}
+    if "$ref" in schema:
+        struct = named[schema["$ref"]]
+        properties = {name: _plain(each, named) for name, each in struct["properties"].items()}
+        return {"type": "object", "properties": properties, "required": struct["required"]}
+    plain: dict[str, Any] = {"type": "string"} | {key: schema[key] for key in _FOR_THE_MODEL if key in schema}
+    return plain | {"items": _plain(schema["items"], named)} if "items" in schema else plain
 
 
-def _spec(tool: type[Tool], schema: dict[str, Any]) -> ToolSpec:
-    properties = {name: _plain(each) for name, each in schema["properties"].items()}
-    parameters = {"type": "object", "properties": properties, "required": schema["required"]}
-    return ToolSpec(tool.name, " ".join((tool.__doc__ or "").split()), parameters)
+def _spec(tool: type[Tool], reference: dict[str, Any], named: dict[str, Any]) -> ToolSpec:
+    return ToolSpec(tool.name, " ".join((tool.__doc__ or "").split()), _plain(reference, named))

@@ -122,7 +122,7 @@ def test_reading(place):
     assert told["replacement"] == "1\t\ufffd"
     assert "UTF-16" in told["utf-16"]
     assert told["empty"] == "[The file is empty.]"
-    assert told["wide"] == f"1\t{'x' * 2000} [the line is cut here]\n2\tnext"
+    assert told["wide"].startswith(f"1\t{'x' * 2000} [the line is cut here]\n2\tnext\n[For the rest of a cut line")
     assert told["long"].endswith("2000\t2000\n[There is more: read on with offset=2001.]")
     assert part == "7\t7\n[There is more: read on with offset=8.]"
     assert "ends before line 3001" in past
