@@ -9,6 +9,9 @@ from moh.supervisor.providers.model import ModelReply, ModelRequest
 
 
 class Backend(Protocol):
+    @property
+    def window(self) -> int | None: ...
+
     async def attempt(
         self, request: ModelRequest, on_usage: Callable[[Usage], None], on_text: Callable[[str], None]
     ) -> ModelReply:

@@ -21,21 +21,23 @@ from moh.supervisor.conversations.events import (
     Message,
     ToolResult,
     UserMessage,
-    images_of,
 )
+from moh.supervisor.providers.images import Images, place
 from moh.supervisor.providers.model import ModelRequest
 from moh.supervisor.providers.protocols.dialect import Dialect, Json
 
 NOTHING = "(empty)"  # Services refuse a message with no text.
-NO_IMAGE = "\n[An image was left out here: this model does not take it.]"
 
 
 class Bodies:
+    """Those of one conversation."""
+
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
-        self._envelope: tuple[object, bytes] | None = None
+        self.images = Images(dialect.route)
+        self._notes: dict[str, str] = {}  # For the images that are left out, by place.
+        self._echoes = True
         self._stale: set[datetime] = set()  # The times of the messages whose echoes the service has refused.
-        self._images = True
         self._forget()
 
     def _forget(self) -> None:
@@ -46,28 +48,19 @@ class Bodies:
 
     def encode(self, request: ModelRequest) -> bytes:
         messages, known = list(request.messages), len(self._messages)
-        bare = replace(request, messages=()), self._dialect.limit.tokens, self._dialect.limit_field
-        if not self._envelope or self._envelope[0] != bare:
-            self._envelope = bare, msgspec.json.encode(self._dialect.envelope(request)).removesuffix(b"]}")
+        notes, echoes = self.images.notes(messages), request.purpose == "turn"
+        same_form = notes == self._notes and echoes == self._echoes
+        if not same_form or messages[:known] != self._messages or _continues_run(messages, known):
+            self._notes, self._echoes = notes, echoes
             self._forget()
-        elif messages[:known] != self._messages or _continues_run(messages, known):
-            self._forget()
-        for item in self._items(messages, len(self._messages), echoes=request.purpose == "turn"):
+        for item in self._items(messages, len(self._messages)):
             self._encoded += b"," + msgspec.json.encode(item)
         self._messages = messages
-        head = self._envelope[1]
+        head = msgspec.json.encode(self._dialect.envelope(request)).removesuffix(b"]}")
         items = memoryview(self._encoded)
         if head.endswith(b"["):  # The list is empty so far, so its first item needs no comma.
             items = items[1:]
         return b"".join((head, items, b"]}"))
-
-    def leave_out_images(self, request: ModelRequest) -> bool:
-        """Sends no image from now on. False if that changes nothing."""
-        if not (self._images and any(map(images_of, request.messages))):
-            return False
-        self._images = False
-        self._forget()
-        return True
 
     def leave_out_echoes(self, request: ModelRequest) -> bool:
         """Never again sends the echoes of this request. False if it had none."""
@@ -82,27 +75,29 @@ class Bodies:
             return echo.items.get(route.type)
         return None
 
-    def _items(self, messages: Sequence[Message], start: int, echoes: bool) -> Iterator[Json]:
+    def _items(self, messages: Sequence[Message], start: int) -> Iterator[Json]:
         after_results = start > 0 and isinstance(messages[start - 1], ToolResult)
         for kind, group in groupby(messages[start:], type):
             run: list[Any] = list(group)
-            if kind is UserMessage:  # Joined, since many chat templates insist that the roles take turns.
-                yield from self._dialect.user(self._joined(run), after_results)
+            if kind is UserMessage:
+                yield from self._dialect.user(self._users(run), after_results)
             elif kind is ToolResult:
                 yield from self._dialect.results([self._result(result) for result in run])
             else:
                 for message in run:
-                    yield from self._assistant(message, self._echo(message) if echoes else None)
+                    yield from self._assistant(message, self._echo(message) if self._echoes else None)
             after_results = kind is ToolResult
 
-    def _joined(self, run: Sequence[UserMessage]) -> UserMessage:
-        text = "\n\n".join(message.text + self._notes_for(message.images) for message in run)
-        images = tuple(image for message in run for image in message.images) if self._images else ()
-        return UserMessage(text if text.strip() else NOTHING, images)
+    def _users(self, run: Sequence[UserMessage]) -> list[UserMessage]:
+        shown = (self._shown(message.text, message) for message in run)
+        return [UserMessage(text, images) for text, images in shown]
 
-    def _notes_for(self, images: Sequence[Image]) -> str:
-        """What stands in the text for the images that are not sent."""
-        return "" if self._images else NO_IMAGE * len(images)
+    def _shown(self, text: str, message: UserMessage | ToolResult) -> tuple[str, tuple[Image, ...]]:
+        """The text, with a note for each image that is left out, and the other images."""
+        notes = [self._notes.get(place(message.ts, index), "") for index in range(len(message.images))]
+        text += "".join(notes)
+        kept = tuple(image for image, note in zip(message.images, notes, strict=True) if not note)
+        return text if text.strip() else NOTHING, kept
 
     def _assistant(self, message: AssistantMessage, echo: Any) -> list[Json]:
         self._wire_ids = {}
@@ -125,11 +120,9 @@ class Bodies:
         return Call(wire_id, re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "_", arguments)
 
     def _result(self, result: ToolResult) -> ToolResult:
-        output = result.output + self._notes_for(result.images)
-        if not self._images:
-            result = replace(result, image=None, more_images=())
+        output, images = self._shown(result.output, result)
         wire_ids = self._wire_ids.get(result.call_id) or [result.call_id]
-        return replace(result, call_id=wire_ids.pop(0), output=output if output.strip() else NOTHING)
+        return replace(result, call_id=wire_ids.pop(0), output=output, image=None, more_images=images)
 
 
 def _continues_run(messages: Sequence[Message], start: int) -> bool:

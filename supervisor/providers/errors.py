@@ -18,6 +18,7 @@ class Why(StrEnum):
     NOT_FOUND = "not found"
     REDIRECTED = "redirected"
     REJECTED = "request rejected"
+    EFFORT = "effort refused"
     OVERFLOW = "context overflow"
     ALLOWANCE = "larger than the rate limit"
     UNCHECKED = "prompt may be cut"

@@ -35,7 +35,7 @@ class ModelRequest(Struct, frozen=True):
     system: str
     messages: Sequence[Message]  # Each call is followed by its result before any other message.
     tools: Sequence[ToolSpec]
-    conversation: str  # A stable key for prompt caches.
+    conversation: str  # A stable key for prompt caches. Conversations that run side by side each have their own.
     purpose: Literal["turn", "compaction"] = "turn"
     effort: str | None = None  # One of `EFFORTS`. Without it the model reasons at its own default.
     on_reasoning: Callable[[str], None] | None = None  # Gets the model's reasoning, or its summary, as it streams.

@@ -41,6 +41,7 @@ _ADVICE = {
     Why.NOT_FOUND: "Check the model's name and the endpoint's address.",
     Why.REDIRECTED: 'moh follows no redirect, as the key would go along. Set "baseUrl" to the final address.',
     Why.REJECTED: "Check that this model takes tool calls, or choose another with --provider.",
+    Why.EFFORT: "This model takes no reasoning effort. Leave out --effort, or type `/effort default`.",
     Why.OVERFLOW: "For more room, pick a model with a larger window with --provider.",
     Why.ALLOWANCE: 'Raise the account\'s rate limit, or list other models under "fallbacks".',
     Why.SETUP: "Check the endpoint's address, HTTPS_PROXY and SSL_CERT_FILE.",
@@ -59,7 +60,7 @@ def open_model(settings: Settings, provider: str | None) -> Model:
 
 def _backend(route: Route) -> Backend:
     if route.type == "replay":
-        return Replay(route.url)
+        return Replay(route.url, route.window)
     from moh.supervisor.providers.remote import Remote  # Late: a recording needs no HTTP library.
 
     return Remote(route)
@@ -81,16 +82,17 @@ class Router:
 
     @property
     def window(self) -> int | None:
-        return self._routes[0][0].window
+        return self._routes[0][1].window
 
     async def reply(
         self, request: ModelRequest, record: Callable[[Event], None], on_text: Callable[[str], None]
     ) -> ModelReply:
         failures: list[str] = []
         kind = ModelFailure
+        untried = list(self._routes)  # A copy, since other requests in flight may change the order.
         while True:
-            route, backend = self._routes[0]
-            last = len(failures) == len(self._routes) - 1
+            route, backend = untried.pop(0)
+            last = not untried
             try:
                 reply = await self._with_retries(route, backend, PATIENT if last else BRIEF, request, record, on_text)
                 return replace(reply, detail=self._shown(reply.detail)) if reply.detail else reply
@@ -105,8 +107,9 @@ class Router:
                 kind = ContextOverflow
             if last:
                 raise kind("\n".join(failures))
-            self._routes.append(self._routes.pop(0))
-            record(Fallback(route.name, self.route, why.value, detail))
+            if self._routes[0][0] is route:
+                self._routes.append(self._routes.pop(0))
+            record(Fallback(route.name, untried[0][0].name, why.value, detail))
 
     async def _with_retries(
         self,

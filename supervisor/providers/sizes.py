@@ -61,7 +61,7 @@ class OutputLimit:
 
     def lower(self, failure: ProviderError) -> bool:
         """False if the limit is not to blame, or can go no lower."""
-        words, sent = _without_commas(failure.detail), self.tokens
+        words, sent = without_commas(failure.detail), self.tokens
         if affordable := re.search(r"can only afford (\d{1,9})", words):
             return self._cap(int(affordable[1]) * 3 // 4)  # The balance goes on falling.
         if sent is None:
@@ -88,12 +88,12 @@ class OutputLimit:
         return True
 
 
-def _without_commas(words: str) -> str:
+def without_commas(words: str) -> str:
     return re.sub(r"(?<=\d),(?=\d{3})", "", words)
 
 
 def _numbers(words: str) -> list[int]:
-    return [int(number) for number in re.findall(r"(?<![\w.-])\d{4,9}\b", _without_commas(words))]
+    return [int(number) for number in re.findall(r"(?<![\w.-])\d{4,9}\b", without_commas(words))]
 
 
 def _is_round(tokens: int) -> bool:

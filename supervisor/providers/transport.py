@@ -1,4 +1,4 @@
-"""One kept-alive HTTP connection to a service.
+"""Kept-alive HTTP connections to a service, one for each request in flight.
 
 It uses httpcore, the layer beneath httpx, so no redirect is followed, no cookie is kept and no .netrc is read.
 That also loads in a quarter of the time. Certificates are always checked. Timeouts, but for connecting, are
@@ -50,7 +50,9 @@ class Connection:
         except (OSError, ValueError):  # Not quoted: the address may hold a password.
             raise ProviderError(Why.SETUP, "the proxy variable holds no usable http:// or https:// address") from None
         self._proxied = proxy is not None
-        return url, httpcore.AsyncConnectionPool(trusted, proxy, keepalive_expiry=KEEP_ALIVE_SECONDS)
+        return url, httpcore.AsyncConnectionPool(
+            trusted, proxy, max_connections=None, keepalive_expiry=KEEP_ALIVE_SECONDS
+        )
 
     def _proxy(self, url: SplitResult) -> httpcore.Proxy | None:
         proxies = getproxies_environment()

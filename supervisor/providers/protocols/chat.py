@@ -1,18 +1,26 @@
 """OpenAI's Chat Completions, as the many compatible servers speak it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from moh.supervisor.conversations.events import Call, Image, ToolResult, Usage, UserMessage
+from moh.supervisor.conversations.events import Call, ToolResult, Usage, UserMessage
 from moh.supervisor.providers.diagnosis import from_stream
 from moh.supervisor.providers.errors import ProviderError
 from moh.supervisor.providers.model import ModelRequest
 from moh.supervisor.providers.protocols import stops
-from moh.supervisor.providers.protocols.dialect import Count, Dialect, Json, ReplyParser, data_url
+from moh.supervisor.providers.protocols.dialect import (
+    Count,
+    Dialect,
+    Json,
+    Listener,
+    ReplyParser,
+    data_url,
+    joined_text,
+)
 from moh.supervisor.providers.services import Route
 
 # Gemini refuses a call that has no signature, and takes this one for history from elsewhere.
@@ -49,12 +57,24 @@ class Chat(Dialect):
             body["prompt_cache_key"] = request.conversation
         if self.route.vendor == "openrouter" and "anthropic/" in self.route.model and request.purpose == "turn":
             body["cache_control"] = {"type": "ephemeral"}
+        if effort := self.effort(request):
+            body |= self._reasoning(effort)
         if request.tools:
             body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
         return body | {"messages": [{"role": "system", "content": request.system}] if request.system else []}
 
-    def user(self, message: UserMessage, after_results: bool) -> list[Json]:
-        written = {"role": "user", "content": _content(message.text, message.images)}
+    def _reasoning(self, effort: str) -> Json:
+        if self.route.vendor == "openrouter":
+            return {"reasoning": {"effort": effort}}
+        fields: Json = {"reasoning_effort": effort}
+        if self.route.endpoint == "llamacpp":  # It leaves reasoning to the model's template.
+            fields["chat_template_kwargs"] = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+        return fields
+
+    def user(self, run: Sequence[UserMessage], after_results: bool) -> list[Json]:
+        has_images = any(message.images for message in run)
+        content = [part for message in run for part in _parts(message)] if has_images else joined_text(run)
+        written = {"role": "user", "content": content}
         return [*self._bridge(), written] if after_results else [written]
 
     def _bridge(self) -> list[Json]:
@@ -88,18 +108,16 @@ class Chat(Dialect):
         # A tool's message holds only text, so its images follow in a user message.
         if images := tuple(image for each in results for image in each.images):
             caption = "The images of the tool results above, in order. They are not from me."
-            items += self.user(UserMessage(caption, images), after_results=True)
+            items += self.user([UserMessage(caption, images)], after_results=True)
         return items
 
-    def parser(self, on_text: Callable[[str], None]) -> ReplyParser:
-        return _Parser(self.route, on_text)
+    def parser(self, on_text: Listener, on_reasoning: Listener | None = None) -> ReplyParser:
+        return _Parser(self.route, on_text, on_reasoning)
 
 
-def _content(text: str, images: Sequence[Image]) -> str | list[Json]:
-    if not images:
-        return text
-    parts: list[Json] = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
-    return [{"type": "text", "text": text}, *parts]
+def _parts(message: UserMessage) -> list[Json]:
+    images: list[Json] = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in message.images]
+    return [{"type": "text", "text": message.text}, *images]
 
 
 class _Function(Struct):
@@ -183,8 +201,8 @@ _decode = msgspec.json.Decoder(_Chunk).decode
 
 
 class _Parser(ReplyParser):
-    def __init__(self, route: Route, on_text: Callable[[str], None]) -> None:
-        super().__init__(route, on_text)
+    def __init__(self, route: Route, on_text: Listener, on_reasoning: Listener | None) -> None:
+        super().__init__(route, on_text, on_reasoning)
         self._calls: list[_PartialCall] = []
         self._at_index: dict[int | None, _PartialCall] = {}
         self._reasoning: dict[str, list[str]] = {}  # By the field that it came in, and goes back in.
@@ -208,10 +226,14 @@ class _Parser(ReplyParser):
             self.stop_for("refusal" if self._refused else upstream if failed else choice.finish_reason)
 
     def _take_delta(self, delta: _Delta) -> None:
+        # Some servers give the same reasoning in more than one field.
+        details = (each.get("text") or each.get("summary") for each in delta.reasoning_details or ())
+        self.think(delta.reasoning_content or delta.reasoning or "".join(t for t in details if isinstance(t, str)))
         for part in delta.content if isinstance(delta.content, list) else [_Part(delta.content or "")]:
-            self.say(part.text)
             for thought in part.thinking:
+                self.think(thought.text)
                 self._reasoning.setdefault("thinking", []).append(thought.text)
+            self.say(part.text)
             if part.signature:
                 self._reasoning["signature"] = [part.signature]
         self.say(delta.refusal)

@@ -9,8 +9,9 @@ import msgspec
 from moh.supervisor.conversations.events import AssistantMessage, Call, Echo, Image, ToolResult, Usage, UserMessage
 from moh.supervisor.providers.backend import new_call_id
 from moh.supervisor.providers.diagnosis import from_stream
+from moh.supervisor.providers.efforts import nearest
 from moh.supervisor.providers.errors import ProviderError, Why
-from moh.supervisor.providers.model import ModelReply, ModelRequest, Stop, size
+from moh.supervisor.providers.model import EFFORTS, ModelReply, ModelRequest, Stop, size
 from moh.supervisor.providers.protocols import stops
 from moh.supervisor.providers.services import Route
 from moh.supervisor.providers.sizes import CHARACTERS_PER_TOKEN, OutputLimit, history_tokens
@@ -20,20 +21,22 @@ MAX_REPLY = 8 << 20
 MAX_ECHO_DEPTH = 64
 
 Json = dict[str, Any]
+Listener = Callable[[str], None]
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**10)] | None
 
 
 class ReplyParser(ABC):
     """Builds one reply from a stream's bytes. Whatever they are, it raises only ProviderError."""
 
-    def __init__(self, route: Route, on_text: Callable[[str], None]) -> None:
+    def __init__(self, route: Route, on_text: Listener, on_reasoning: Listener | None) -> None:
         self.route = route
         self.usage: Usage | None = None
         self.stop: Stop | None = None
         self.detail = ""  # The service's words on why it stopped.
         self.from_ollama = False
         self.ended = False  # Nothing more is to come.
-        self._on_text = on_text
+        self._on_text, self._on_reasoning = on_text, on_reasoning
+        self._has_thought = self._new_thought = False
         self._text: list[str] = []
         self._events = EventStream()
 
@@ -52,6 +55,15 @@ class ReplyParser(ABC):
         if text:
             self._text.append(text)
             self._on_text(text)
+
+    def think(self, text: str | None) -> None:
+        if text and self._on_reasoning:
+            self._on_reasoning("\n\n" + text if self._new_thought else text)
+            self._has_thought, self._new_thought = True, False
+
+    def end_thought(self) -> None:
+        """Any further reasoning starts a new paragraph."""
+        self._new_thought = self._has_thought
 
     def stop_for(self, reason: str) -> None:
         if self.stop in (None, "complete"):  # A later reason does not undo a failure.
@@ -108,6 +120,8 @@ class Dialect(ABC):
     path: str
     id_pattern: str | None = None  # Of the call ids that the service accepts, if it cares.
     limit_field = "max_tokens"
+    efforts: tuple[str, ...] = EFFORTS  # Those that the model may take. Its refusals narrow them.
+    summaries = False  # Whether to ask for a summary of the reasoning, without which none is streamed.
 
     def __init__(self, route: Route) -> None:
         self.route = route
@@ -128,12 +142,23 @@ class Dialect(ABC):
         """Changes to the form that this service asks for in an error. False if there is none left to change to."""
         return False
 
+    def effort(self, request: ModelRequest) -> str | None:
+        return nearest(request.effort, self.efforts) if request.effort else None
+
+    def wants_summary(self, request: ModelRequest) -> bool:
+        return self.summaries and request.on_reasoning is not None and self.effort(request) != "none"
+
+    def use_older_reasoning(self, sent: str, words: str) -> bool:
+        """Changes to the protocol's older way to set an effort, if this refusal calls for it."""
+        return False
+
     @abstractmethod
     def envelope(self, request: ModelRequest) -> Json:
         """The request without its history. The last field is the list that the history joins."""
 
     @abstractmethod
-    def user(self, message: UserMessage, after_results: bool) -> list[Json]: ...
+    def user(self, run: Sequence[UserMessage], after_results: bool) -> list[Json]:
+        """Messages that follow one another. A later one must only add to what the earlier ones gave."""
 
     @abstractmethod
     def assistant(self, text: str, calls: Sequence[Call], echo: Any) -> list[Json]: ...
@@ -143,7 +168,12 @@ class Dialect(ABC):
         """The results of all the calls of one reply."""
 
     @abstractmethod
-    def parser(self, on_text: Callable[[str], None]) -> ReplyParser: ...
+    def parser(self, on_text: Listener, on_reasoning: Listener | None = None) -> ReplyParser: ...
+
+
+def joined_text(run: Sequence[UserMessage]) -> str:
+    """For one message in place of several, since many chat templates insist that the roles take turns."""
+    return "\n\n".join(message.text for message in run)
 
 
 def data_url(image: Image) -> str:

@@ -1,7 +1,7 @@
 """Anthropic's Messages."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,7 +12,7 @@ from moh.supervisor.conversations.events import Call, Image, ToolResult, Usage, 
 from moh.supervisor.providers.diagnosis import from_stream
 from moh.supervisor.providers.errors import ProviderError, Why
 from moh.supervisor.providers.model import ModelRequest
-from moh.supervisor.providers.protocols.dialect import Count, Dialect, Json, ReplyParser
+from moh.supervisor.providers.protocols.dialect import Count, Dialect, Json, Listener, ReplyParser
 from moh.supervisor.providers.services import Route
 from moh.supervisor.providers.sizes import OutputLimit
 
@@ -22,16 +22,23 @@ MAX_TOKENS = 64_000  # The protocol demands a limit.
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _NO_KEY_SEEN = r"missing|required|no api.key|not provided|bearer"
 _THOUGHTS = ("thinking", "redacted_thinking")
+_THINKS_UNASKED = r"claude-[a-z]+-([5-9]|\d\d)\b"
+# In tokens, for the models that have no adaptive thinking.
+_LEAST_BUDGET = 1_024
+_BUDGETS = {"low": 2_048, "medium": 8_192, "high": 16_384, "xhigh": 24_576, "max": 32_000}
 
 
 class Messages(Dialect):
     id_pattern = "[a-zA-Z0-9_-]{1,64}"
+    efforts = ("none", *_BUDGETS)
+    summaries = True
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         # Anthropic's SDK takes an address without /v1, and most other tools one with it.
         self.path = "/messages" if urlsplit(route.url).path.rstrip("/").endswith("/v1") else "/v1/messages"
         self.limit = OutputLimit(route.max_output or MAX_TOKENS)
+        self._adaptive = True
 
     def own_headers(self, request: ModelRequest) -> dict[str, str]:
         return {"anthropic-version": VERSION}
@@ -43,6 +50,32 @@ class Messages(Dialect):
             return False
         self.key_header = "x-api-key"
         return True
+
+    def wants_summary(self, request: ModelRequest) -> bool:
+        """To ask for one switches thinking on, so a model that would not think is not asked."""
+        thinks = request.effort or re.search(_THINKS_UNASKED, self.route.model)
+        return bool(thinks) and super().wants_summary(request)
+
+    def use_older_reasoning(self, sent: str, words: str) -> bool:
+        of_the_form = re.search(r"adaptive|output_config|effort parameter", words) and not re.search(
+            rf"\b{sent}\b", words
+        )
+        if not (self._adaptive and sent != "none" and of_the_form):
+            return False
+        self._adaptive = False
+        return True
+
+    def _reasoning(self, request: ModelRequest) -> Json:
+        effort = self.effort(request)
+        display = {"display": "summarized"} if self.wants_summary(request) else {}
+        if effort is None:
+            return {"thinking": {"type": "adaptive", **display}} if display else {}
+        if effort == "none":
+            return {"thinking": {"type": "disabled"}}
+        if self._adaptive:
+            return {"thinking": {"type": "adaptive", **display}, "output_config": {"effort": effort}}
+        budget = max(min(_BUDGETS[effort], (self.limit.tokens or MAX_TOKENS) // 2), _LEAST_BUDGET)
+        return {"thinking": {"type": "enabled", "budget_tokens": budget, **display}}
 
     def envelope(self, request: ModelRequest) -> Json:
         # One mark follows the end of the history. The system prompt has its own, which outlasts a compaction.
@@ -56,10 +89,12 @@ class Messages(Dialect):
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
                 for tool in request.tools
             ]
-        return body | {"messages": []}
+        return body | self._reasoning(request) | {"messages": []}
 
-    def user(self, message: UserMessage, after_results: bool) -> list[Json]:
-        return [{"role": "user", "content": _content(message.text, message.images)}]
+    def user(self, run: Sequence[UserMessage], after_results: bool) -> list[Json]:
+        # The cache matches whole blocks, so each message keeps its own.
+        blocks = [block for message in run for block in _blocks(message.text, message.images)]
+        return [{"role": "user", "content": blocks if len(blocks) > 1 else run[0].text}]
 
     def assistant(self, text: str, calls: Sequence[Call], echo: Any) -> list[Json]:
         written: list[Json] = [
@@ -76,22 +111,21 @@ class Messages(Dialect):
     def results(self, results: Sequence[ToolResult]) -> list[Json]:
         return [{"role": "user", "content": [_result(result) for result in results]}]
 
-    def parser(self, on_text: Callable[[str], None]) -> ReplyParser:
-        return _Parser(self.route, on_text)
+    def parser(self, on_text: Listener, on_reasoning: Listener | None = None) -> ReplyParser:
+        return _Parser(self.route, on_text, on_reasoning)
 
 
-def _content(text: str, images: Sequence[Image]) -> str | list[Json]:
-    if not images:
-        return text
+def _blocks(text: str, images: Sequence[Image]) -> list[Json]:
     sources = [{"type": "base64", "media_type": image.media_type, "data": image.base64} for image in images]
     return [{"type": "text", "text": text}, *({"type": "image", "source": source} for source in sources)]
 
 
 def _result(result: ToolResult) -> Json:
     block: Json = {"type": "tool_result", "tool_use_id": result.call_id}
-    if result.status != "ok":
-        return block | {"content": result.output, "is_error": True}  # An error may hold only text.
-    return block | {"content": _content(result.output, result.images)}
+    if result.images:  # An error may hold only text, so this is not marked as one. Its text tells.
+        return block | {"content": _blocks(result.output, result.images)}
+    block["content"] = result.output
+    return block if result.status == "ok" else block | {"is_error": True}
 
 
 class _Usage(Struct):
@@ -144,8 +178,8 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class _Parser(ReplyParser):
-    def __init__(self, route: Route, on_text: Callable[[str], None]) -> None:
-        super().__init__(route, on_text)
+    def __init__(self, route: Route, on_text: Listener, on_reasoning: Listener | None) -> None:
+        super().__init__(route, on_text, on_reasoning)
         self._blocks: dict[int, tuple[_Block, list[str]]] = {}  # Each with the pieces that its deltas brought.
         self._counts = [0, 0, 0, 0]
 
@@ -160,6 +194,8 @@ class _Parser(ReplyParser):
                 if event.index in self._blocks:
                     raise ValueError("a block starts twice")
                 self._blocks[event.index] = block, []
+                self.end_thought()
+                self.think(block.thinking)
                 self.say(block.text)
             case _Event(type="content_block_delta", delta=_Delta() as delta):
                 if event.index not in self._blocks:
@@ -167,6 +203,7 @@ class _Parser(ReplyParser):
                 block, pieces = self._blocks[event.index]
                 pieces.append(delta.text or delta.thinking or delta.partial_json or "")
                 block.signature = delta.signature or block.signature
+                self.think(delta.thinking)
                 self.say(delta.text)
             case _Event(type="message_delta", delta=_Delta(stop_reason=reason, stop_details=details)):
                 self._count(event.usage)

@@ -1,6 +1,6 @@
 """Ollama's own protocol. Only in this one can Ollama be told to refuse a long prompt rather than cut it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -8,26 +8,37 @@ from msgspec import Struct
 
 from moh.supervisor.conversations.events import Call, ToolResult, Usage, UserMessage
 from moh.supervisor.providers.diagnosis import from_stream
+from moh.supervisor.providers.efforts import USUAL
 from moh.supervisor.providers.model import ModelRequest
-from moh.supervisor.providers.protocols.dialect import Count, Dialect, Json, ReplyParser
+from moh.supervisor.providers.protocols.dialect import Count, Dialect, Json, Listener, ReplyParser, joined_text
 from moh.supervisor.providers.services import Route
 
 
 class Ollama(Dialect):
     path = "/api/chat"
+    efforts = ("none", *USUAL)
+    _has_levels = True  # Most of its models only think or do not.
+
+    def use_older_reasoning(self, sent: str, words: str) -> bool:
+        if not (self._has_levels and sent != "none" and f'"{sent}"' in words):
+            return False
+        self._has_levels = False
+        return True
 
     def envelope(self, request: ModelRequest) -> Json:
         body: Json = {"model": self.route.model, "stream": True, "truncate": False, "shift": False}
         if self.limit.tokens:
             body["options"] = {"num_predict": self.limit.tokens}
+        if effort := self.effort(request):
+            body["think"] = effort if self._has_levels and effort != "none" else effort != "none"
         if request.tools:
             body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
         return body | {"messages": [{"role": "system", "content": request.system}] if request.system else []}
 
-    def user(self, message: UserMessage, after_results: bool) -> list[Json]:
-        written: Json = {"role": "user", "content": message.text}
-        if message.images:
-            written["images"] = [image.base64 for image in message.images]
+    def user(self, run: Sequence[UserMessage], after_results: bool) -> list[Json]:
+        written: Json = {"role": "user", "content": joined_text(run)}
+        if images := [image.base64 for message in run for image in message.images]:
+            written["images"] = images
         return [written]
 
     def assistant(self, text: str, calls: Sequence[Call], echo: Any) -> list[Json]:
@@ -48,8 +59,8 @@ class Ollama(Dialect):
             for each in results
         ]
 
-    def parser(self, on_text: Callable[[str], None]) -> ReplyParser:
-        return _Parser(self.route, on_text)
+    def parser(self, on_text: Listener, on_reasoning: Listener | None = None) -> ReplyParser:
+        return _Parser(self.route, on_text, on_reasoning)
 
 
 class _Function(Struct):
@@ -81,8 +92,8 @@ _decode = msgspec.json.Decoder(_Line).decode
 
 
 class _Parser(ReplyParser):
-    def __init__(self, route: Route, on_text: Callable[[str], None]) -> None:
-        super().__init__(route, on_text)
+    def __init__(self, route: Route, on_text: Listener, on_reasoning: Listener | None) -> None:
+        super().__init__(route, on_text, on_reasoning)
         self._calls: list[Call] = []
         self._thinking: list[str] = []
         super().feed(b"data:")
@@ -96,6 +107,7 @@ class _Parser(ReplyParser):
         if line.error:
             raise from_stream(data)
         message = line.message or _Message()
+        self.think(message.thinking)
         self.say(message.content)
         self._thinking.append(message.thinking)
         for call in message.tool_calls or ():

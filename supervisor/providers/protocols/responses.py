@@ -1,6 +1,6 @@
 """OpenAI's Responses. Nothing is stored at the service, so its output items come back with each request."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -9,27 +9,42 @@ from msgspec import Struct
 from moh.supervisor.conversations.events import Call, Image, ToolResult, Usage, UserMessage
 from moh.supervisor.providers.diagnosis import from_stream
 from moh.supervisor.providers.model import ModelRequest
-from moh.supervisor.providers.protocols.dialect import Count, Dialect, Json, ReplyParser, data_url
+from moh.supervisor.providers.protocols.dialect import (
+    Count,
+    Dialect,
+    Json,
+    Listener,
+    ReplyParser,
+    data_url,
+    joined_text,
+)
 from moh.supervisor.providers.services import Route
 
 
 class Responses(Dialect):
     path = "/responses"
     id_pattern = ".{1,64}"
+    summaries = True
 
     def envelope(self, request: ModelRequest) -> Json:
         body: Json = {"model": self.route.model, "stream": True, "store": False, "instructions": request.system}
         body["prompt_cache_key"] = request.conversation
         if self.limit.tokens:
             body["max_output_tokens"] = self.limit.tokens
+        if effort := self.effort(request):
+            body["reasoning"] = {"effort": effort}
+        if self.wants_summary(request):
+            body.setdefault("reasoning", {})["summary"] = "auto"
         if request.tools:  # Not strict, which would make every optional argument required.
             body["tools"] = [
                 {"type": "function", **msgspec.structs.asdict(tool), "strict": False} for tool in request.tools
             ]
         return body | {"input": []}
 
-    def user(self, message: UserMessage, after_results: bool) -> list[Json]:
-        return [{"role": "user", "content": _content(message.text, message.images)}]
+    def user(self, run: Sequence[UserMessage], after_results: bool) -> list[Json]:
+        if not any(message.images for message in run):
+            return [{"role": "user", "content": joined_text(run)}]
+        return [{"role": "user", "content": [part for each in run for part in _parts(each.text, each.images)]}]
 
     def assistant(self, text: str, calls: Sequence[Call], echo: Any) -> list[Json]:
         written = [
@@ -47,13 +62,15 @@ class Responses(Dialect):
             for each in results
         ]
 
-    def parser(self, on_text: Callable[[str], None]) -> ReplyParser:
-        return _Parser(self.route, on_text)
+    def parser(self, on_text: Listener, on_reasoning: Listener | None = None) -> ReplyParser:
+        return _Parser(self.route, on_text, on_reasoning)
 
 
 def _content(text: str, images: Sequence[Image]) -> str | list[Json]:
-    if not images:
-        return text
+    return _parts(text, images) if images else text
+
+
+def _parts(text: str, images: Sequence[Image]) -> list[Json]:
     parts = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in images]
     return [{"type": "input_text", "text": text}, *parts]
 
@@ -106,8 +123,8 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class _Parser(ReplyParser):
-    def __init__(self, route: Route, on_text: Callable[[str], None]) -> None:
-        super().__init__(route, on_text)
+    def __init__(self, route: Route, on_text: Listener, on_reasoning: Listener | None) -> None:
+        super().__init__(route, on_text, on_reasoning)
         self._items: list[Json] = []
         self._calls: list[Call] = []
         self._streamed = False  # Whether the message now open has had deltas.
@@ -122,6 +139,10 @@ class _Parser(ReplyParser):
             case "output_text.delta" | "refusal.delta":
                 self._speak(msgspec.convert(event.delta, str))
                 self._refused |= "refusal" in event.type
+            case "reasoning_summary_text.delta" | "reasoning_text.delta":
+                self.think(msgspec.convert(event.delta, str))
+            case "reasoning_summary_text.done" | "reasoning_text.done":
+                self.end_thought()
             case "output_item.done":
                 self._take_item(event.item or {})
             case "completed" | "incomplete" | "failed" as status:

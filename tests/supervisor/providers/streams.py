@@ -55,7 +55,9 @@ def responses(said):
 
     if said.thought:
         item = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": said.thought}
-        add(item, {"encrypted_content": "partial"})
+        steps = [{"type": "reasoning_summary_text.delta", "delta": piece} for piece in pieces(said.thought)]
+        steps.append({"type": "reasoning_summary_text.done", "text": said.thought})
+        add(item, {"encrypted_content": "partial"}, *(step | {"summary_index": 0} for step in steps))
     if said.text:
         part = {"type": "output_text", "text": said.text, "annotations": []}
         item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "phase": "commentary"}

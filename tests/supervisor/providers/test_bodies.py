@@ -88,7 +88,7 @@ def test_a_malformed_call_does_not_spoil_later_requests(arguments):
 def test_no_message_is_empty_and_roles_take_turns():
     sent = body("anthropic", HI, UserMessage("there"), AssistantMessage(" \n"), UserMessage(""))["messages"]
     assert sent == [
-        {"role": "user", "content": "hi\n\nthere"},
+        {"role": "user", "content": [{"type": "text", "text": "hi"}, {"type": "text", "text": "there"}]},
         {"role": "assistant", "content": [{"type": "text", "text": "(empty)"}]},
         {"role": "user", "content": "(empty)"},
     ]
@@ -128,3 +128,24 @@ def test_prompt_caching_is_asked_for():
 
 def test_a_foreign_reply_names_its_item_type_as_llama_cpp_needs():
     assert body("openai", AssistantMessage("a"))["input"] == [{"type": "message", "role": "assistant", "content": "a"}]
+
+
+def pieces_of(sent):
+    """What a prompt cache compares, in order: each role, and each block or paragraph under it."""
+    for item in sent.get("messages") or sent["input"]:
+        content = item.get("content")
+        yield {key: value for key, value in item.items() if key not in ("content", "images")}
+        for block in [{"text": content}] if isinstance(content, str) else content or ():
+            yield from block["text"].split("\n\n") if "text" in block else [block]
+
+
+@pytest.mark.parametrize("image", [None, PICTURE])
+@pytest.mark.parametrize(("kind", "vendor"), [*((kind, None) for kind in (*STREAMS, "ollama")), (CHAT, "mistral")])
+def test_steering_only_adds_to_what_was_sent(kind, vendor, image):
+    history, before = [HI, *step("1", "2", image=image)], []
+    for more in ([], [UserMessage("stop")], [UserMessage("see", (PICTURE,))], [UserMessage("go on")], step("3")):
+        history += more
+        now = list(pieces_of(body(kind, *history, vendor=vendor)))
+        assert now[: len(before)] == before != now
+        before = now
+    assert [each for each in now if each in ("stop", "see", "go on")] == ["stop", "see", "go on"]

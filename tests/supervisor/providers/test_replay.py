@@ -1,6 +1,6 @@
 import pytest
 
-from moh.supervisor.conversations.events import ModelCall
+from moh.supervisor.conversations.events import ModelCall, UserMessage
 from moh.supervisor.errors import UsageError
 from moh.supervisor.providers.model import ModelFailure
 
@@ -42,3 +42,20 @@ async def test_a_bad_recording_is_refused_at_the_start(content, says, tmp_path, 
         (tmp_path / "r").write_bytes(content)
     with pytest.raises(UsageError, match=says):
         talk(a=("replay", str(tmp_path / "r")))
+
+
+@pytest.mark.parametrize("order", ["task 1,task 10,go,task 1", "go,task 10,task 1,task 1"])
+async def test_a_conversation_gets_the_replies_that_match_it_whoever_asks_first(order, tmp_path, talk):
+    (path := tmp_path / "replies.jsonl").write_text("""
+        {"match": "task 1", "text": "a"}
+        {"match": "task 1", "text": "b"}
+        {"match": "task 10", "text": "c"}
+        {"text": "d", "reasoning": "hm"}
+        {"text": "e"}""")
+    played, heard, thought = talk(a=("replay", str(path))), {}, []
+    for opening in order.split(","):
+        reply = await played.ask(UserMessage(f"Do {opening}."), on_reasoning=thought.append)
+        heard.setdefault(opening, []).append(reply.message.text)
+    assert (heard, thought) == ({"task 1": ["a", "b"], "task 10": ["c"], "go": ["d"]}, ["hm"])
+    with pytest.raises(ModelFailure, match="no more replies that match 'task 1'"):
+        await played.ask(UserMessage("task 1"))

@@ -21,7 +21,20 @@ from pydantic import TypeAdapter
 from typing_extensions import get_type_hints, is_typeddict
 
 from moh.supervisor.conversations.events import AssistantMessage, Call, ToolResult, Usage, UserMessage
-from tests.supervisor.providers.service import KEY, PICTURE, USAGE, Answer, answered, assemble, body, heard
+from moh.supervisor.providers.bodies import Bodies
+from moh.supervisor.providers.model import EFFORTS
+from tests.supervisor.providers.service import (
+    KEY,
+    PICTURE,
+    USAGE,
+    Answer,
+    answered,
+    assemble,
+    body,
+    dialect,
+    heard,
+    request,
+)
 from tests.supervisor.providers.streams import STREAMS, Said, sse
 
 REPLIES = [Said(), Said(calls=()), Said(text="", thought=None), Said(stop="truncated"), Said(calls=(), stop="refused")]
@@ -97,8 +110,8 @@ def test_the_sdk_reads_a_stream_as_moh_does(kind, said):
     ours = [(call.id, call.name, json.loads(call.arguments)) for call in reply.message.calls]
     assert ours == (calls if stop == "complete" else [])
     if sent_back and stop == "complete":
-        request = body(kind, reply.message)
-        assert (request.get("messages") or request["input"]) == sent_back
+        sent = body(kind, reply.message)
+        assert (sent.get("messages") or sent["input"]) == sent_back
 
 
 @pytest.mark.parametrize("kind", STREAMS)
@@ -161,7 +174,17 @@ def test_requests_fit_the_sdks_types(kind, purpose):
     ]
     history += [UserMessage("three"), AssistantMessage(""), UserMessage("four")]
     fields = {"purpose": purpose, "tools": ()} if purpose == "compaction" else {}
-    request = body(kind, *history, vendor="anthropic" if kind == "anthropic" else "openai", **fields)
-    assert fits(request, REQUESTS[kind])
-    (request.get("messages") or request["input"])[-1]["unknown"] = 1
-    assert not fits(request, REQUESTS[kind])
+    sent = body(kind, *history, vendor="anthropic" if kind == "anthropic" else "openai", **fields)
+    assert fits(sent, REQUESTS[kind])
+    (sent.get("messages") or sent["input"])[-1]["unknown"] = 1
+    assert not fits(sent, REQUESTS[kind])
+
+
+@pytest.mark.parametrize("older", [False, True])
+@pytest.mark.parametrize("effort", [None, *EFFORTS])
+@pytest.mark.parametrize("kind", STREAMS)
+def test_every_effort_fits_the_sdks_types(kind, effort, older):
+    ours = dialect(kind)
+    if older:
+        ours.use_older_reasoning("high", "adaptive thinking is not supported on this model")
+    assert fits(json.loads(Bodies(ours).encode(request(effort=effort, on_reasoning=print))), REQUESTS[kind])
