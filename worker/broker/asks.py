@@ -1,8 +1,7 @@
 """Making a call wait for the person, because an `ask` rule covers it. A yes holds for that rule and that command."""
 
-from functools import partial
-
 from moh.policy.rules import Rule
+from moh.worker.broker.attempts import UNSENT, wait_for_gate
 from moh.worker.broker.syscall import Syscall, Wait
 from moh.worker.broker.uplink import Uplink
 from moh.worker.process.processes import Runners
@@ -25,9 +24,8 @@ class Asks:
         runner = self._runners.of(call.pid) or 0
         approved = self._approved.setdefault(runner, set())
 
-        def until_answered() -> None:
-            text = subject.encode(errors="backslashreplace").decode()
-            if self._uplink.request(partial(Attempt, runner=runner, kind=kind, subject=text, rule=rule.text)).allowed:
+        def answered(allowed: bool) -> None:
+            if allowed:
                 approved.add(rule)
 
-        return Wait(until_answered)
+        return wait_for_gate(self._uplink, Attempt(UNSENT, runner, kind, subject, rule=rule.text), answered)

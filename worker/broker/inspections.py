@@ -6,10 +6,10 @@ last process has ended. A process that belongs to no runner is taken to be under
 
 import errno
 from collections.abc import Hashable
-from functools import partial
 from typing import NoReturn
 
-from moh.worker.broker.syscall import Syscall, Wait, failure
+from moh.worker.broker.attempts import UNSENT, wait_for_gate
+from moh.worker.broker.syscall import Syscall, failure
 from moh.worker.broker.uplink import Uplink
 from moh.worker.process.processes import Runners
 from moh.worker.protocol.control import Attempt, AttemptKind
@@ -55,13 +55,11 @@ class Inspections:
     def ask(self, inspection: Inspection, kind: AttemptKind, subject: str, *, is_folder: bool = False) -> NoReturn:
         """The call waits, and is then handled afresh. After a no, the supervisor ends the command meanwhile."""
 
-        def until_answered() -> None:
-            text = subject.encode(errors="backslashreplace").decode()
-            attempt = partial(Attempt, runner=inspection.runner, kind=kind, subject=text, is_folder=is_folder)
-            if self._uplink.request(attempt).allowed:
+        def answered(allowed: bool) -> None:
+            if allowed:
                 inspection.is_approved = True
 
-        raise Wait(until_answered)
+        raise wait_for_gate(self._uplink, Attempt(UNSENT, inspection.runner, kind, subject, is_folder), answered)
 
     def made(self, call: Syscall, key: Hashable) -> None:
         if inspection := self.of(call):

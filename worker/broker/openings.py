@@ -1,9 +1,8 @@
 """Asking the person whether a command may change what is protected. An answer holds for one root and one command."""
 
-from functools import partial
-
+from moh.worker.broker.attempts import UNSENT, wait_for_gate
 from moh.worker.broker.inspections import Inspections
-from moh.worker.broker.syscall import Syscall, Wait
+from moh.worker.broker.syscall import Syscall
 from moh.worker.broker.uplink import Uplink
 from moh.worker.process.processes import Runners
 from moh.worker.protocol.control import Attempt
@@ -27,13 +26,13 @@ class Openings:
         answers = self._answers.setdefault(runner, {})
         if root in answers:
             return answers[root]
-        inspection, text = self._inspections.of(call), root.encode(errors="backslashreplace").decode()
-        attempt = partial(Attempt, runner=runner, kind="change", subject=text, is_folder=is_folder, is_protected=True)
+        inspection = self._inspections.of(call)
 
-        def until_answered() -> None:
-            allowed = self._uplink.request(attempt).allowed
+        def answered(allowed: bool) -> None:
             if allowed and inspection:  # The question was about the whole command.
                 inspection.is_approved = True
             answers[root] = allowed
 
-        raise Wait(until_answered)
+        raise wait_for_gate(
+            self._uplink, Attempt(UNSENT, runner, "change", root, is_folder, is_protected=True), answered
+        )
