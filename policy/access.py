@@ -99,6 +99,16 @@ class FilePolicy:
     def __init__(self, rules: Iterable[Rule], fence: Fence, bounds: Bounds) -> None:
         self.rules, self.fence, self.bounds = PathRules(rules, fence), fence, bounds
         self._protected = [path.lower() for path in (*fence.protected, *fence.git_dirs, *fence.named)]
+        hidden = bounds.having(Access.NONE)
+        self._readable_trees = tuple(
+            f"{root}/"
+            for root in bounds.having(Access.READ, Access.WRITE)
+            if not (within(root, "/proc") or any(within(path, root) for path in hidden))
+        )
+
+    def is_plainly_readable(self, path: str) -> bool:
+        """A quick yes for most reads. After a no, `denial` decides."""
+        return path.startswith(self._readable_trees) and not self.rules.may_deny("read", (path,))
 
     def denial(self, use: Use, file: File, by: Actor = Actor.COMMAND) -> Denial | None:
         if use is Use.REROUTE:

@@ -24,6 +24,9 @@ class AskedFiles:
             self._policies[approved] = FilePolicy([*allows, *asks], self._plan.fence, self._bounds)
         return self._policies[approved]
 
+    def may_cover_reading(self, path: str) -> bool:
+        return bool(self._rules) and self._policy().rules.may_deny("read", (path,))
+
     def require(self, call: Syscall, use: Use, file: File) -> None:
         """A tool's own calls pass, since the gate has judged its path."""
         if not (self._rules and _rule(self._policy(), use, file)) or self._runners.is_runner_code(call.pid):

@@ -90,8 +90,16 @@ class FileGuard:
 
     def require(self, call: Syscall, use: Use, target: Resolved) -> None:
         """Raises the refusal, or Wait if the person is to be asked."""
+        if use is Use.READ and self._is_plainly_readable(target):
+            return
         self._require_by_policy(call, use, target)
         self.require_consent(call, use, target)
+
+    def _is_plainly_readable(self, target: Resolved) -> bool:
+        """Most paused calls are reads of a file with one name, which no rule comes near."""
+        if target.aliases or target.unlinked or has_other_names(target):
+            return False
+        return self.policy.is_plainly_readable(target.path) and not self.asked.may_cover_reading(target.path)
 
     def require_consent(self, call: Syscall, use: Use, target: Resolved, kind: AttemptKind | None = None) -> None:
         """For what the file policy allows. Raises Wait if an `ask` rule or `inspect` calls for a question."""
