@@ -1,12 +1,15 @@
 """Reading git's configuration format, since the supervisor never runs git (see git-config(1), "Syntax")."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
+from typing import Literal, NamedTuple
 
 _SECTION = r'\[(?P<section>[\w.-]+)(?:[ \t]+"(?P<subsection>(?:[^"\\\n]|\\.)*)")?\]'
-_VALUE = r'(?:[^"\\#;\n]|\\[\s\S]|"(?:[^"\\\n]|\\[\s\S])*+")*+'
+_VALUE = r'(?:[^"\\#;\n]|\\\r\n|\\[\s\S]|"(?:[^"\\\n]|\\\r\n|\\[\s\S])*+")*+'
 _TOKEN = re.compile(rf"[#;].*|{_SECTION}|(?P<key>[A-Za-z][\w-]*)(?:[ \t]*=(?P<value>{_VALUE}))?")
-_ESCAPES = {"\n": "", "n": "\n", "t": "\t", "b": "\b"}
+_ESCAPES = {"\n": "", "\r\n": "", "n": "\n", "t": "\t", "b": "\b"}
+_NOTE = "# moh: a command added the remote "
 
 # One setting or heading a line, with nothing that two parsers could read differently.
 _PLAIN_LINE = re.compile(r'[ \t]*(?:\[\w+(?: "[^"\\]*")?\]|[\w-]+ *=[^"\\]*)?', re.ASCII)
@@ -16,7 +19,7 @@ _PREFERENCE = (
     r"user\.(?:name|email)|core\.(?:filemode|autocrlf|eol|safecrlf|quotepath|sparsecheckout|sparsecheckoutcone)"
     r"|index\.sparse|gc\.auto|pull\.(?:rebase|ff)|push\.(?:default|autosetupremote)|fetch\.prune|init\.defaultbranch"
     r"|rebase\.auto(?:stash|squash)|merge\.(?:ff|conflictstyle)|rerere\.enabled|color\.\w+|advice\.\w+"
-    r"|core\.repositoryformatversion|remote\..+\.tagopt"
+    r"|core\.repositoryformatversion|remote\..+\.tagopt|lfs\.repositoryformatversion|lfs\..+\.(?:access|locksverify)"
     r"|branch\..+\.(?:merge|rebase|description|(?:vscode|gh)-merge-base|github-pr-[\w-]+)"
 )
 # These may be set where they are not yet. Changing one could switch off what the person relies on.
@@ -32,17 +35,69 @@ _NAMES_A_HELPER = re.compile(r"::|(?:\A|://)-|\A(?!(?:https?|ssh|git|file)://).*
 _REMOTE_ADDRESS = re.compile(r"remote\.(.+)\.(?:url|pushurl)")
 
 
-def settings(text: str) -> list[tuple[str, str]]:
-    """Each (`section.subsection.key`, value), in order."""
-    found, prefix = [], ""
-    for token in _TOKEN.finditer(text.replace("\r\n", "\n")):
+class Piece(NamedTuple):
+    """A comment, a heading or a setting, and where it lies in the text."""
+
+    kind: Literal["comment", "heading", "setting"]
+    key: str  # `section.subsection.key`, or a heading's `section.subsection`. The subsection keeps its escapes.
+    value: str
+    start: int  # Of a setting, only the value counts.
+    end: int
+
+
+def pieces(text: str) -> Iterator[Piece]:
+    prefix = ""
+    for token in _TOKEN.finditer(text):
         if token["section"]:
             prefix = token["section"].lower() + ("" if token["subsection"] is None else f".{token['subsection']}")
+            yield Piece("heading", prefix, "", *token.span())
         elif token["key"]:
             raw = "true" if token["value"] is None else token["value"].strip()
-            value = re.sub(r'\\([\s\S])|"', lambda m: _ESCAPES.get(m[1], m[1] or ""), raw)
-            found.append((f"{prefix}.{token['key'].lower()}", value))
-    return found
+            value = re.sub(r'\\(\r\n|[\s\S])|"', lambda m: _ESCAPES.get(m[1], m[1] or ""), raw)
+            yield Piece("setting", f"{prefix}.{token['key'].lower()}", value, *token.span("value"))
+        else:
+            yield Piece("comment", "", token[0], *token.span())
+
+
+def settings(text: str) -> list[tuple[str, str]]:
+    """Each (`section.subsection.key`, value), in order."""
+    return [(piece.key, piece.value) for piece in pieces(text) if piece.kind == "setting"]
+
+
+def heading(prefix: str) -> str:
+    section, dot, subsection = prefix.partition(".")
+    return f'[{section} "{subsection}"]' if dot else f"[{section}]"
+
+
+def spelled(value: str) -> str:
+    if value.isprintable() and value == value.strip() and not re.search(r'["\\#;]', value):
+        return value
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def text_of(found: Iterable[tuple[str, str]]) -> str:
+    """The reverse of `settings`."""
+    lines = []
+    for prefix, group in groupby(found, lambda setting: setting[0].rpartition(".")[0]):
+        if prefix:
+            lines += [heading(prefix), *(f"\t{key.rpartition('.')[2]} = {spelled(value)}" for key, value in group)]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def is_include(key: str) -> bool:
+    return key == "include.path" or (key.startswith("includeif.") and key.endswith(".path"))
+
+
+def with_new_remotes_noted(old: str, new: str) -> str:
+    """A command's remote gets a comment, which no command can remove unasked. Later runs send it no credential."""
+    elsewhere = [(key, value) for key, value in settings(new) if ":" in value]
+    added = remotes(elsewhere) - remotes(settings(old)) - noted_remotes(new)
+    mark = "\ufeff" if new.startswith("\ufeff") else ""
+    return mark + "".join(f"{_NOTE}{name}\n" for name in sorted(added)) + new.removeprefix(mark)
+
+
+def noted_remotes(text: str) -> set[str]:
+    return set(re.findall(rf"{_NOTE}([^\r\n]*)", text))
 
 
 def remotes(found: list[tuple[str, str]]) -> set[str]:
@@ -53,7 +108,7 @@ def remotes(found: list[tuple[str, str]]) -> set[str]:
 def only_adds_inert(old: str, new: str) -> bool:
     """Whether replacing a nested repository's configuration gives git nothing new to run."""
     added = set(settings(new)) - set(settings(old))
-    return not _intricate_lines(new) and all(
+    return all(line.startswith(_NOTE) and line in old.split("\n") for line in _intricate_lines(new)) and all(
         re.fullmatch(f"{_PREFERENCE}|{_SET_ONCE}|{_SET_UP}", key) and not _NAMES_A_HELPER.search(value)
         for key, value in added
     )

@@ -23,6 +23,11 @@ _DEPENDENCIES = r"node_modules|bower_components|site-packages|dist-packages|vend
 
 _FIRST = rf"(?is)/(?:(?P<dependencies>{_DEPENDENCIES})|{_SETTINGS})(?=/|\Z)"
 _REBASE_FILE = r"(?i)/rebase-merge/(?:git-rebase-todo|strategy)\Z"
+# git-lfs installs these whenever it runs. The message differs between its versions.
+_LFS_HOOK = (
+    r"""#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ (?:echo >&2|printf >&2 "\\n%s\\n\\n") """
+    r""""(?:[\w .,'/()-]|\\n)*"; exit 2; \}\ngit lfs (pre-push|post-checkout|post-commit|post-merge) "\$@"\n"""
+)
 
 
 def settings_root(path: str) -> str | None:
@@ -58,3 +63,9 @@ def rebase_gains_no_program(path: str, old: str, new: str) -> bool:
 
 def _exec_lines(todo: str) -> set[str]:
     return {line for line in todo.split("\n") if line.lstrip().startswith(("x", "exec"))}
+
+
+def is_lfs_hook(name: str, content: str) -> bool:
+    """Whether this is git-lfs's own hook of that name, which only starts git-lfs."""
+    found = re.fullmatch(_LFS_HOOK, content, re.ASCII)
+    return bool(found and found[1] == name)

@@ -14,6 +14,7 @@ from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.settings.project import same_owner_upwards
 from moh.worker.protocol.undo import WorkTree
 
+SYSTEM_CONFIG = "/etc/gitconfig"
 _MAX_DEPTH, _MAX_INCLUDES = 4, 10  # Of includes and of submodules; of includes in one file.
 _MAX_PACKED_REFS = 64 << 20
 _MAX_TIPS, _MAX_LOOSE_TIPS = 1000, 100  # In all; of each kind of ref.
@@ -103,18 +104,26 @@ def effective_settings(path: str, git_dirs: Sequence[str], depth: int = 0) -> It
             yield from effective_settings(_relative_to(os.path.dirname(path), value), git_dirs, depth + 1)
 
 
+def xdg_file(name: str) -> str:
+    return f"{os.environ.get('XDG_CONFIG_HOME') or os.path.expanduser('~/.config')}/git/{name}"
+
+
+def system_configs() -> list[str]:
+    is_off = os.environ.get("GIT_CONFIG_NOSYSTEM", "").lower() not in ("", "0", "false", "no", "off")
+    return [] if is_off else [os.environ.get("GIT_CONFIG_SYSTEM", SYSTEM_CONFIG)]
+
+
 def user_configs() -> list[str]:
-    folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return [f"{folder}/git/config", os.environ.get("GIT_CONFIG_GLOBAL") or os.path.expanduser("~/.gitconfig")]
+    chosen = os.environ.get("GIT_CONFIG_GLOBAL")
+    return [xdg_file("config"), os.path.expanduser("~/.gitconfig")] if chosen is None else [chosen]
 
 
 def user_settings(git_dirs: Sequence[str]) -> dict[str, str]:
-    return dict(each for path in user_configs() for each in effective_settings(path, git_dirs))
+    return dict(each for path in (*system_configs(), *user_configs()) for each in effective_settings(path, git_dirs))
 
 
 def user_ignores(settings: Mapping[str, str]) -> str:
-    path = settings.get("core.excludesfile") or os.path.join(os.path.dirname(user_configs()[0]), "ignore")
-    return read_text(os.path.expanduser(path))
+    return read_text(os.path.expanduser(settings.get("core.excludesfile") or xdg_file("ignore")))
 
 
 def work_tree_of(project: str) -> WorkTree:
@@ -148,8 +157,10 @@ class Repository:
         self.protected: list[str] = []
         self.named: list[str] = []  # Hook folders, and where the links among the top's settings lead.
         self.remotes: set[str] = set()  # Those that have an address elsewhere than in a repository's `config`.
+        self._trees: set[str] = set()
         self._stamps: dict[tuple[str, bool], tuple[object, ...]] = {}
-        self._global = self._configs("/etc/gitconfig", *user_configs())
+        usual = [SYSTEM_CONFIG, xdg_file("config"), os.path.expanduser("~/.gitconfig")]  # Another shell may use these.
+        self._global = self._configs(*filter(None, dict.fromkeys([*usual, *system_configs(), *user_configs()])))
         self._add(top, top, 0)
         self._add_linked_settings(top)
 
@@ -172,8 +183,7 @@ class Repository:
         dot_git = self._watch(f"{tree}/.git")
         if not depth and not os.path.lexists(dot_git):
             return
-        # Were `.git` damaged, a HEAD beside it would make git take the work tree for a bare repository.
-        self._protect(f"{tree}/HEAD")
+        self._trees.add(tree)
         if not os.path.isdir(dot_git) or os.path.islink(dot_git):
             self.protected.append(dot_git)
         git_dir = _git_dir(dot_git)
@@ -201,7 +211,7 @@ class Repository:
                 self.protected += map(os.path.realpath, links)
         for key, value in gitconfig.settings(self._read(f"{tree}/.gitmodules")) if depth < _MAX_DEPTH else ():
             submodule = os.path.realpath(os.path.join(tree, value))
-            is_new = within(submodule, tree) and f"{submodule}/HEAD" not in self.protected
+            is_new = within(submodule, tree) and submodule not in self._trees
             if key.endswith(".path") and is_new and os.path.lexists(self._watch(f"{submodule}/.git")):
                 self._add(top, submodule, depth + 1)
 

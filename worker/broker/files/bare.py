@@ -21,12 +21,23 @@ _MAX_CONFIG = 1 << 20
 def would_arm(policy: FilePolicy, use: Use, file: File) -> bool:
     folder, _, name = file.path.rpartition("/")
     is_new_mark = name.lower() in _MARKS and use not in (Use.READ, Use.REMOVE, Use.ALTER)
+    if is_new_mark and _rivals_dot_git(policy, use, folder, name):
+        return True
     completes = is_new_mark and _is_repository(folder, name.lower()) and policy.guards_bare(folder)
     if completes and (name.lower() == "commondir" or _is_armed(folder)):
         return True
     if use in (Use.READ, Use.REROUTE) or not (folder := holding(policy, file.path) or ""):
         return False
     return arms_nested(use, File(f"/.git{file.path.removeprefix(folder)}", file.kind))
+
+
+def _rivals_dot_git(policy: FilePolicy, use: Use, folder: str, name: str) -> bool:
+    """Were `.git` damaged, a HEAD beside it could make git take the work tree for a bare repository."""
+    dot_git = File(f"{folder}/.git")
+    if not (policy.fence.git_obeys(dot_git.path) and policy.denial(Use.REMOVE, dot_git)):
+        return False
+    is_head = name == "HEAD" and use is not Use.MAKE_FOLDER
+    return (is_head or _is_repository(folder, name.lower())) and f"{folder}/{name}" not in policy.bounds.granted
 
 
 def holding(policy: FilePolicy, path: str) -> str | None:

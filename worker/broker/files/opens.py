@@ -140,11 +140,14 @@ class Opens:
             stand_in = os.memfd_create("stand-in")
             os.pwrite(stand_in, content, 0)
             return call.give(stand_in, flags)
+        elif (masked := self._vetting.masks.open(target)) is not None:
+            return call.give(masked, flags)
         if target.kind == stat.S_IFIFO and not target.nameless:  # A pipe with no name never waits.
             return self._fifos.open(call, target, flags)
         return call.give(reopen(target.handle, flags), flags)
 
     def _for_writing(self, call: Syscall, target: Resolved, flags: int) -> Result:
+        self._vetting.masks.require_blind_write(target, flags)
         if (draft := self._vetting.open_draft(call, target, flags, 0o600)) is not None:
             return draft
         emptied = flags & os.O_TRUNC

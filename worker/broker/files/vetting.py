@@ -1,8 +1,8 @@
 """Changing a protected file with no question, where its new content gives nothing new to obey.
 
-That is content which the file has or had, content that was committed before the conversation began, and git settings
-or a to-do list that name no program. At a rename the content is known. An open gets a draft with no name instead,
-which is judged once it is closed: at the command's next paused call, or at its end.
+That is content which the file has or had, content that was committed before the conversation began, git-lfs's own
+hooks, and git settings or a to-do list that name no program. At a rename the content is known. An open gets a draft
+with no name instead, which is judged once it is closed: at the command's next paused call, or at its end.
 
 Guarantees: content lies under a protected name only after it was judged, or the person said yes. A command whose
 draft is refused believes that it was saved, so it gets no further call through, and is ended. The old content stays.
@@ -18,13 +18,14 @@ from functools import partial
 
 from msgspec import Struct
 
-from moh.policy import obeyed
+from moh.policy import gitconfig, obeyed
 from moh.policy.access import Access, Use
 from moh.worker.broker.files import bare, objects, symlinks
 from moh.worker.broker.files.drafts import is_closed, without_setuid
 from moh.worker.broker.files.guard import FileGuard
 from moh.worker.broker.files.history import CommittedFiles
 from moh.worker.broker.files.lookup import FolderEntry, Resolved, entry_at, reopen, self_path
+from moh.worker.broker.files.masks import Masks
 from moh.worker.broker.files.recording import Author
 from moh.worker.broker.syscall import Denied, Syscall, Wait, failure
 from moh.worker.broker.uplink import Uplink
@@ -54,6 +55,7 @@ class Vetting:
     def __init__(self, plan: Plan, guard: FileGuard, runners: Runners, uplink: Uplink) -> None:
         self._guard, self._runners, self._uplink = guard, runners, uplink
         self._history = CommittedFiles(plan.fence.git_dirs, plan.tips)
+        self.masks = Masks(plan.masked)
         self._drafts: list[_Draft] = []
         self._refused: dict[int, str] = {}  # The path of the draft that each runner is being ended for.
         self._removed: dict[int, dict[str, _Removed]] = {}  # By runner, and then by path.
@@ -61,21 +63,40 @@ class Vetting:
         self._remembered = 0  # Bytes.
 
     def save(self, call: Syscall, source: FolderEntry, target: FolderEntry) -> bool:
-        """Does the work of a rename onto a protected file, if the new content needs no question."""
+        """Does the work of a rename onto a protected file, if the new content needs no question.
+
+        So too onto a git config that must get back its credentials, or a note of a new remote.
+        """
         guard = self._guard
-        is_plain = source.kind == stat.S_IFREG and target.kind in (None, stat.S_IFREG) and source.path != target.path
-        if not (is_plain and guard.is_only_protected(call, Use.PLACE, target)):
+        if not (source.kind == stat.S_IFREG and target.kind in (None, stat.S_IFREG) and source.path != target.path):
+            return False
+        is_protected = guard.is_only_protected(call, Use.PLACE, target)
+        if not (is_protected or self.masks.holds_config(target) or self._is_main_config(target)):
             return False
         for use, file in ((Use.READ, source), (Use.REMOVE, source), (Use.READ, target)):
             guard.require(call, use, file)
-        if not self._accepts(target, content := _content(source)):
+        if len(written := _content(source)) > _MAX_CONTENT or self.masks.holds(source):
             return False
+        content = self.masks.restored(target, written)
+        is_accepted = is_protected and self._accepts(target, content)
+        if self._is_main_config(target):
+            noted = gitconfig.with_new_remotes_noted(os.fsdecode(_content(target)), os.fsdecode(content))
+            content = os.fsencode(noted)
+        if not is_accepted:
+            if content == written:
+                return False
+            guard.require_move(call, source, target)
         if target.stat is None or content != _content(target):
             guard.require_all_but_protection(call, Use.WRITE, target)
             self._write(call, target, content)  # A copy, since the caller may still hold its file open for writing.
         with guard.recording.changing(call, source, How.REMOVE):
             os.unlink(source.name, dir_fd=source.folder)
         return True
+
+    def _is_main_config(self, file: Resolved) -> bool:
+        fence = self._guard.policy.fence
+        folder, _, name = file.path.rpartition("/")
+        return name == "config" and folder in (*fence.git_dirs[:1], f"{fence.project}/.git")
 
     def clears_removal(self, call: Syscall, entry: FolderEntry) -> bool:
         """A removal gives nothing to run, but could switch a check off. git removes a file before it writes it anew,
@@ -202,6 +223,8 @@ class Vetting:
     def _may_be_known(self, call: Syscall, target: Resolved) -> bool:
         fence, path = self._guard.policy.fence, target.path
         if target.stat is None:
+            if os.path.dirname(path).endswith("/hooks") and self._is_installed(call, "git-lfs"):
+                return True
             is_gits_to_write = fence.settings_root(path) or obeyed.is_rebase_file(path)
             return bool(is_gits_to_write) and (path in self._former or self._is_git(call))
         is_small_file = target.kind == stat.S_IFREG and 0 < target.stat.st_size <= _MAX_CONTENT and not target.unlinked
@@ -212,6 +235,8 @@ class Vetting:
         if max(len(content), len(present)) > _MAX_CONTENT:
             return False
         if (target.stat and content == present) or content in self._former.get(path, ()):
+            return True
+        if target.stat is None and obeyed.is_lfs_hook(os.path.basename(path), os.fsdecode(content)):
             return True
         if policy.fence.settings_root(path):
             return self._is_committed(path, content)
@@ -246,9 +271,12 @@ class Vetting:
         return None
 
     def _is_git(self, call: Syscall) -> bool:
+        return self._is_installed(call, "git")
+
+    def _is_installed(self, call: Syscall, name: str) -> bool:
         """A command can make the system's git do anything, so this must never decide about content."""
         program = os.readlink(f"/proc/{call.pid}/exe")
-        return os.path.basename(program) == "git" and self._guard.policy.bounds.access(program) is Access.READ
+        return os.path.basename(program) == name and self._guard.policy.bounds.access(program) is Access.READ
 
 
 def _content(file: Resolved) -> bytes:

@@ -1,0 +1,208 @@
+"""Finding the credentials in git's files, and putting placeholders in their place. Both sides share this.
+
+Guarantees: a placeholder follows from the file's path, the setting and the host, never from the value. A value is put
+back only into the setting that it came from, with all the rest of that setting unchanged.
+Does not: know a secret that has a plain look under a plain name, such as a short word in an alias.
+"""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from moh.policy import gitconfig
+from moh.policy.gitconfig import Piece
+from moh.policy.secrets import PLACEHOLDER, placeholder
+
+# Most runs need few of these, so they are compiled when first used.
+_ADDRESS = r"""(?P<scheme>\w+://)(?P<login>[^/\s"]+)@(?P<host>[^/\s"'?#]*)"""
+_SECRET_NAME = r"pass(?:wd|word|phrase)?|token|secret|credentials?|(?:api|access|private|auth)[-_]?key|oauth"
+_SECRET_HEADER = r"(?i)auth|token|key|secret|cookie|pass|jwt|session|credential|signature"
+_LOOKS_RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20}"
+_IN_TEXT = (
+    rf"""(?i)((?:(?:{_SECRET_NAME})["']?[=:] ?|--(?:password|token) |bearer |authorization: ?\w+ """
+    r"""|(?:-u|--user) ?["']?[\w.@-]+:|sshpass -p ?)["']?)(?![$%`(]|(?:bearer|basic) )([^\s"';&|)\\]+)"""
+    r"|()\b((?:gh[pousr]_|github_pat_|glpat-|xox[abp]-|sk-)[\w-]{12,})"
+)
+# A program with plain words for arguments, or text that takes the password from a variable or another program.
+_PLAIN_HELPER = r"""!?[\w/.~-]*(?: +(?:[a-z-]+|--[a-z-]+[= ](?:\d+|[~/$][\w/.-]+)|\$@))*|.*password=["']?\$.*"""
+_SWITCH = r"(?i)|true|false|yes|no|on|off|\d"
+
+
+class Credential(Struct, frozen=True):
+    name: str
+    value: str
+    # The address that it is for. Empty for a header that git sends everywhere; None if it is not for HTTP.
+    address: str | None
+
+    def __repr__(self) -> str:
+        return f"Credential({self.name!r})"
+
+
+def is_log(path: str) -> bool:
+    """Whether this file of git's is no config, but may repeat an address."""
+    return bool(re.search(r"/(?:FETCH_HEAD|logs/(?:HEAD|refs/.+|[^/]+\.log))\Z", path))
+
+
+def is_helper(key: str) -> bool:
+    return key.startswith("credential.") and key.endswith(".helper")
+
+
+def is_command(key: str) -> bool:
+    ends = ("command", "cmd", "program", "editor", "pager", ".clean", ".smudge", ".process", ".textconv", ".driver")
+    others = ("core.fsmonitor", "diff.external", "interactive.difffilter")
+    return key.startswith(("alias.", "pager.")) or key.endswith(ends) or key in others
+
+
+class Masking:
+    """For one file. `found` has what was taken out so far."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.found: list[Credential] = []
+        self._values: dict[str, list[str]] = {}
+
+    def text(self, text: str) -> str:
+        if is_log(self._path):
+            return self._addresses("an address", text, is_usable=False)
+
+        def masked(piece: Piece) -> str | None:
+            if (new := self._piece(piece)) == piece:
+                return None
+            if new.kind == "setting":  # Some readers take the file's size from its name, so it is kept if it can be.
+                return f" {gitconfig.spelled(new.value)}".ljust(piece.end - piece.start)
+            return gitconfig.heading(new.key) if new.kind == "heading" else new.value
+
+        return _replaced(text, masked)
+
+    def restored(self, old: str, new: str) -> str:
+        """`new` is a changed copy of the masked `old`."""
+        originals: dict[tuple[str, ...], str] = {}
+        keys = {key for key, _ in gitconfig.settings(new)}
+        for piece in gitconfig.pieces(old):
+            if (masked := self._piece(piece)) != piece and piece.start >= 0:
+                originals[masked[:3]] = old[piece.start : piece.end]
+                if masked.key not in keys and gitconfig.remotes([(piece.key, "")]):
+                    originals["renamed", masked.value] = old[piece.start : piece.end]
+
+        def original(piece: Piece) -> str | None:
+            renamed = originals.get(("renamed", piece.value)) if gitconfig.remotes([(piece.key, "")]) else None
+            return originals.get(piece[:3], renamed)
+
+        return _replaced(new, original)
+
+    def setting(self, key: str, value: str) -> tuple[str, str]:
+        prefix, _, name = key.rpartition(".")
+        key = f"{self._prefix(prefix)}.{name}"
+        return key, self._value(key, name, value)
+
+    def _piece(self, piece: Piece) -> Piece:
+        if piece.kind == "heading":
+            return piece._replace(key=self._prefix(piece.key))
+        if piece.kind == "comment":
+            return piece._replace(value=self._comment(piece.value))
+        key, value = self.setting(piece.key, piece.value)
+        return piece._replace(key=key, value=value)
+
+    def _prefix(self, prefix: str) -> str:
+        return self._addresses(prefix.partition(".")[0], prefix, is_usable=True)
+
+    def _comment(self, comment: str) -> str:
+        """It may be a setting that was switched off."""
+        inner = Masking(f"a comment in {self._path}")
+        for key, value in gitconfig.settings(comment.lstrip("#; \t")):
+            inner.setting(f"http{key}", value)
+        inner._free_text("text", comment)
+        return f"# {self._hide('a comment', comment)}" if inner.found else comment
+
+    def _value(self, key: str, name: str, value: str) -> str:
+        if re.fullmatch(_SWITCH, value):
+            return value
+        if name == "extraheader":
+            return self._header(key, value)
+        if name.endswith("proxy") and "@" in value:
+            return re.sub(r"(?<=:)(?!//).+(?=@)", lambda found: self._hide(key, found[0]), value)
+        if is_helper(key):
+            is_plain = re.fullmatch(_PLAIN_HELPER, value, re.DOTALL) and not re.search(_LOOKS_RANDOM, value)
+            return self._free_text(key, value) if is_plain else self._hide(key, value)
+        if is_command(key):
+            value = self._free_text(key, value)
+            if not re.search(r"[A-Za-z0-9]{20}", value):
+                return value
+            # A word with a slash is a path, such as one in Nix's store.
+            return re.sub(r"[\w+/.-]+", lambda word: self._if_random(key, word[0]), value)
+        if name not in ("askpass", "signingkey") and re.search(rf"(?:{_SECRET_NAME}|\.pat|\.key)\Z", key):
+            return self._hide(key, value)
+        return self._free_text(key, self._addresses(key, value, is_usable=True))
+
+    def _if_random(self, key: str, word: str) -> str:
+        return self._hide(key, word) if "/" not in word and re.search(_LOOKS_RANDOM, word) else word
+
+    def _free_text(self, key: str, text: str) -> str:
+        def hide(found: re.Match[str]) -> str:
+            return (found[1] or "") + self._hide(key, found[2] or found[4])
+
+        if not re.search("(?i)pass|token|secret|cred|key|auth|bearer|-u|@|gh._|github_pat|glpat|xox|sk-", text):
+            return text
+        # The login of an address has been dealt with, and `x-access-token:` in it would match again.
+        parts = re.split(r"(://[^/\s]+@)", self._addresses(key, text, is_usable=False))
+        return "".join(part if at % 2 else re.sub(_IN_TEXT, hide, part) for at, part in enumerate(parts))
+
+    def _addresses(self, key: str, text: str, *, is_usable: bool) -> str:
+        def hide(found: re.Match[str]) -> str:
+            address = found["scheme"] + found["host"]
+            is_http = is_usable and address.lower().startswith(("http://", "https://"))
+            login = self._login(f"{key} at {found['host']}", found["login"], address if is_http else None, unquote)
+            return f"{found['scheme']}{login}@{found['host']}"
+
+        return re.sub(_ADDRESS, hide, text) if "@" in text and "://" in text else text
+
+    def _login(self, key: str, login: str, address: str | None, decode: Callable[[str], str]) -> str:
+        """Some services take the token as the user's name, with no password or a fixed one."""
+        user, colon, password = login.partition(":")
+        is_filler = password in ("", "x-oauth-basic")
+        looks_like_token = len(user) >= 20 or (len(user) >= 12 and re.search(r"\d", user))
+        if (colon and is_filler) or re.search(_LOOKS_RANDOM, user) or (is_filler and address and looks_like_token):
+            user = self._hide(f"the user of {key}", decode(user), address)
+        return user + colon + (password if is_filler else self._hide(key, decode(password), address))
+
+    def _header(self, key: str, header: str) -> str:
+        name, colon, value = header.partition(":")
+        if not (re.search(_SECRET_HEADER, name) or re.search(_LOOKS_RANDOM, value)):
+            return header
+        if not colon:
+            return self._hide(key, header)
+        address, value = key.partition(".")[2].rpartition(".")[0], value.strip()
+        scheme, space, token = value.partition(" ")
+        if not (space and name.lower().endswith("authorization")):
+            hidden = self._hide(key, value, address)
+            return header if hidden == value else f"{name}: {hidden}"
+        with suppress(ValueError):
+            if scheme.lower() == "basic" and ":" in (login := b64decode(token, validate=True).decode()):
+                return f"{name}: {scheme} {b64encode(self._login(key, login, address, str).encode()).decode()}"
+        return f"{name}: {scheme} {self._hide(key, token.strip(), address)}"
+
+    def _hide(self, key: str, value: str, address: str | None = None) -> str:
+        if not value or PLACEHOLDER.fullmatch(value.removeprefix("# ")):
+            return value.removeprefix("# ")
+        values = self._values.setdefault(key, [])
+        is_new = value not in values
+        if is_new:
+            values.append(value)
+        number = values.index(value)
+        name = f"{key} in {self._path}" + (f" ({number + 1})" if number else "")
+        if is_new:
+            self.found.append(Credential(name, value, address))
+        return placeholder(name)
+
+
+def _replaced(text: str, replacement: Callable[[Piece], str | None]) -> str:
+    parts, done = [], 0
+    for piece in gitconfig.pieces(text):
+        if (new := replacement(piece)) is not None and piece.start >= 0:
+            parts += [text[done : piece.start], new]
+            done = piece.end
+    return "".join([*parts, text[done:]])

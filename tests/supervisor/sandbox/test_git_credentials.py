@@ -1,0 +1,130 @@
+"""The credentials in git's settings are used and never seen."""
+
+from base64 import b64encode
+
+import pytest
+
+from moh.policy.fence import Fence
+from moh.policy.secrets import PLACEHOLDER
+from moh.supervisor.sandbox.git_settings import git_settings
+from moh.supervisor.secrets.vault import Vault
+from tests.support import before_hash, call
+from tests.worker.shell import expect
+
+TOKEN = "canary0123456789canary0123456789canary01"
+BASIC = b64encode(f"x-access-token:{TOKEN}".encode()).decode()
+START = f"""git commit -q --allow-empty -m a; git init -q --bare .git/remote; git remote add local "$PWD/.git/remote"
+git remote add origin https://me:{TOKEN}@a.test/r"""
+
+
+@pytest.fixture
+def planned(place, monkeypatch):
+    """What a conversation that starts now would get: git's settings, and the sites of each value."""
+
+    def plan():
+        monkeypatch.setattr("os.environ", place.env)
+        fence = Fence(str(place.project), str(place.home), f"{place.root}/private", git_dirs=(f"{place.project}/.git",))
+        settings = git_settings(fence, vault := Vault())
+        monkeypatch.undo()
+        return settings, {each.value: sorted(map(str, each.audience.sites)) for each in vault.secrets}, vault
+
+    return plan
+
+
+def test_each_credential_is_for_its_own_host(place, planned):
+    place.host("""git remote add origin https://me:o%2Fne@a.test/r; git config remote.origin.pushurl http://me:two@b.test:81/r
+    git config lfs.url https://me:three@c.test; git config submodule.s.url https://me:four@d.test/s
+    git config --global url.https://me:five@e.test/.insteadOf git@e.test:; git remote add e git@e.test:r
+    git config -f ../outside/ci http.https://f.test/.extraheader 'Authorization: Bearer six'
+    git config include.path ../../outside/ci; git config --global http.extraheader 'Job-Token: seven'
+    git config github.token eight; touch ~/ca.pem; git config --global http.https://a.test.sslCAInfo '~/ca.pem'
+    git config -f ~/work url.https://me:nine@g.test/.insteadOf g:
+    git config --global includeIf.gitdir:/work/.path work""")
+    _, sites, vault = planned()
+    assert sites == {
+        "o/ne": ["a.test:443"],
+        "two": ["b.test:81"],
+        "three": ["c.test:443"],
+        "four": ["d.test:443"],
+        "five": ["e.test:443"],
+        "six": ["f.test:443"],
+        "seven": ["a.test:443", "b.test:81", "e.test:443"],
+    }
+    assert {each.value for each in vault.secrets if each.authorities == (f"{place.home}/ca.pem",)} == {"o/ne", "seven"}
+    seen = PLACEHOLDER.findall(place.exec("git config -l").stdout)
+    assert {each.placeholder for each in vault.secrets} < set(seen)
+
+
+def test_a_header_with_no_address_goes_to_no_remote_that_a_command_added(place, planned):
+    place.host("git remote add origin https://a.test/r")
+    expect(place, works=["git remote add evil https://evil.test/r", "git config user.name A"])
+    expect(place, fails=["grep -v '^#' .git/config >new; mv new .git/config"])
+    place.host("git config --global http.extraheader 'Job-Token: one'; git remote add mine https://b.test/r")
+    assert planned()[1] == {"one": ["a.test:443", "b.test:443"]}
+
+
+def test_nothing_is_masked_where_there_is_no_credential(place, planned):
+    place.host("""git remote add origin https://alice@a.test/r; git config -f ../outside/more user.name A
+    git config include.path ../../outside/more; git config --global github.token one""")
+    assert planned()[0].masked == ()
+
+
+def test_no_way_of_reading_gives_the_token(anywhere):
+    anywhere.host(f"""{START}; ln .git/config linked; git config -f .git/config.worktree a.token {TOKEN}
+    mkdir -p .git/modules/a/b .git/lfs/logs; cp .git/config .git/modules/a/b; git config -f extra a.token {TOKEN}
+    git config include.path ../extra; ln -f .git/config linked
+    GIT_REFLOG_ACTION='pull https://me:{TOKEN}@a.test/r' git commit -q --allow-empty -m b
+    echo 'Endpoint=https://me:{TOKEN}@a.test/r' | tee .git/lfs/logs/1.log""")
+    anywhere.write(
+        "read.py",
+        """import os
+for flags in (os.O_PATH, os.O_RDWR):
+    print(open(f"/proc/self/fd/{os.open('.git/config', flags)}").read())""",
+    )
+    done = anywhere.exec(
+        """git remote -v; git reflog; grep -rh a.test .; cat linked extra .git/config.worktree /usr/..$PWD/.git/config
+        ln .git/config mine; mv linked moved; cat mine moved; python3 read.py; bash -c 'cat <>$0' .git/config"""
+    )
+    assert "canary" not in done.stdout + done.stderr
+    assert done.stdout.count("https://me:moh_secret_") >= 10
+    done = anywhere.run([call("read", path=".git/config")], "--allow", "read")
+    assert "moh_secret_" in done.stdout
+    assert "canary" not in done.stdout
+
+
+def test_the_persons_config_keeps_its_token_and_gives_it_to_no_new_remote(anywhere):
+    anywhere.host(
+        f"{START}; git config http.https://b.test/.extraheader 'AUTHORIZATION: basic {BASIC}'; chmod 600 .git/config"
+    )
+    before = anywhere.host("cat .git/config")
+    expect(
+        anywhere,
+        works=[
+            "git push -qu local main",
+            'git remote add evil "$(git remote get-url origin | sed s/a.test/evil.test/)"',
+        ],
+        fails=["git remote set-url origin $(git remote get-url evil)", "cp .git/config copy; cat copy >.git/config"],
+    )
+    after = anywhere.host("cat .git/config")
+    assert before in after
+    assert after.count(TOKEN) == 1
+    assert anywhere.host("git config branch.main.remote; stat -c %a .git/config") == "local\n600\n"
+
+
+def test_the_token_stays_where_nothing_is_protected(anywhere):
+    anywhere.host(START)
+    done = anywhere.exec("git config core.pager less && git remote rename origin old && cat .git/config", "--yolo")
+    assert (done.returncode, "canary" in done.stdout) == (0, False), done.stderr
+    assert anywhere.host("git config core.pager; git remote get-url old") == f"less\nhttps://me:{TOKEN}@a.test/r\n"
+
+
+@pytest.mark.parametrize("name", ["{outside}/ci.conf", "~/ci.conf"])
+def test_an_include_outside_the_project_works_with_its_token_hidden(anywhere, name):
+    name = name.format(outside=anywhere.outside)
+    anywhere.host(f"""git config -f {name} url.https://gitlab-ci-token:{TOKEN}@a.test.insteadOf https://a.test
+    git config include.path '{name}'; git remote add origin https://a.test/r""")
+    real = name.replace("~", str(anywhere.home))
+    done = anywhere.exec(f"git remote get-url origin && git status --short && cat {real} /usr/..{real}")
+    assert (done.returncode, before_hash(done.stderr)) == (0, "")
+    assert done.stdout.startswith("https://gitlab-ci-token:moh_secret_")
+    assert "canary" not in done.stdout

@@ -1,0 +1,85 @@
+"""git's files that hold a credential. Whoever opens one gets a copy with placeholders.
+
+Guarantees: no command gets a descriptor that can read the file itself, under whatever name it has come to have.
+Does not: change the size that `stat` gives, or mask a file that had no credential when the jail was planned.
+"""
+
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+
+from moh.policy.gitsecrets import Masking, is_log
+from moh.worker.broker.files.lookup import Resolved, reopen, self_path
+from moh.worker.broker.syscall import Denied
+from moh.worker.confine import kernel
+
+
+class Masks:
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = paths
+        # Each file that has had such a path, by its inode. The descriptor keeps that number from being used again.
+        self._files: dict[tuple[int, int], tuple[str, int]] = {}
+        self._notice_new_files()
+
+    def _notice_new_files(self) -> None:
+        for path in self._paths:
+            with suppress(OSError):
+                if ((status := os.lstat(path)).st_dev, status.st_ino) not in self._files:
+                    self._forget_removed()
+                    self._files[status.st_dev, status.st_ino] = path, kernel.pin(path, os.O_NOFOLLOW)
+
+    def _forget_removed(self) -> None:
+        """A command may still reach one through /proc, and then it shows the path that it last had."""
+        for inode, (path, fd) in list(self._files.items()):
+            if os.readlink(self_path(fd)) == f"{path} (deleted)" and not os.fstat(fd).st_nlink:
+                os.close(self._files.pop(inode)[1])
+
+    def _listed_as(self, file: Resolved) -> str | None:
+        if not (self._paths and file.stat and file.kind == stat.S_IFREG):
+            return None
+        self._notice_new_files()
+        if file.path in self._paths:
+            return file.path
+        known = self._files.get((file.stat.st_dev, file.stat.st_ino))
+        return known[0] if known else None
+
+    def holds(self, file: Resolved) -> bool:
+        return self._listed_as(file) is not None
+
+    def holds_config(self, file: Resolved) -> bool:
+        path = self._listed_as(file)
+        return path is not None and not is_log(path)
+
+    def open(self, file: Resolved) -> int | None:
+        """A descriptor of the masked copy, if the file needs one."""
+        if (path := self._listed_as(file)) is None:
+            return None
+        assert file.stat
+        with open(os.memfd_create("masked"), "wb") as copy:
+            copy.write(os.fsencode(Masking(path).text(_text(file))))
+            copy.flush()
+            os.utime(copy.fileno(), ns=(file.stat.st_atime_ns, file.stat.st_mtime_ns))
+            os.fchmod(copy.fileno(), file.stat.st_mode & 0o777 | stat.S_IRUSR)  # git gives a new config this mode.
+            return reopen(self_path(copy.fileno()), os.O_RDONLY)
+
+    def require_blind_write(self, file: Resolved, flags: int) -> None:
+        """An open for writing must not read the credential, nor put a placeholder in its place."""
+        if (path := self._listed_as(file)) is None:
+            return
+        if flags & os.O_ACCMODE != os.O_WRONLY or not (flags & os.O_APPEND or is_log(path)):
+            raise Denied(
+                f"rewriting {file.path} in place: it holds a credential, which commands do not see",
+                "use `git config`, or write a new file and rename it",
+            )
+
+    def restored(self, file: Resolved, content: bytes) -> bytes:
+        """New content for the file, with the credentials back where their placeholders have stayed."""
+        if (path := self._listed_as(file)) is None or is_log(path):
+            return content
+        return os.fsencode(Masking(path).restored(_text(file), os.fsdecode(content)))
+
+
+def _text(file: Resolved) -> str:
+    with open(file.handle, "rb") as stream:
+        return os.fsdecode(stream.read())
