@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from moh.policy import addresses, urls
 from moh.policy.globs import ANY_DEPTH, WIDE_SEPARATORS, Glob, escape, literal, parse_glob, split_literal
 
-LOOKING = ("navigate", "snapshot", "read", "console", "scroll", "back", "screenshot")
-ACTING = ("click", "type", "select", "press", "upload", "download")
+LOOKING = ("navigate", "snapshot", "read", "console", "scroll", "back", "screenshot", "resize")
+ACTING = ("click", "type", "select", "press", "upload", "download", "evaluate")
 ANY_HOST = "*"
 PRIVATE = "private"
 ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")

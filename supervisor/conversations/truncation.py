@@ -1,15 +1,16 @@
 """Keeping only the start and the end of a long output."""
 
 KEPT = 15_000  # Bytes at each end.
+MAX_WHOLE = 16 << 20  # Bytes of a command's output that are kept in one piece, beside its end.
 
 
 class HeadAndTail:
-    def __init__(self) -> None:
-        self._head = self._tail = b""
+    def __init__(self, head: int = KEPT) -> None:
+        self._head_size, self._head, self._tail = head, bytearray(), b""
         self.size = 0
 
     def add(self, data: bytes | bytearray | memoryview) -> None:
-        room = KEPT - len(self._head)
+        room = self._head_size - len(self._head)
         self._head += data[:room]
         self._tail = (self._tail + data[room:][-KEPT:])[-KEPT:]
         self.size += len(data)

@@ -1,4 +1,4 @@
-"""Taking in a command's output as it comes, and keeping only its start and its end. Keys are hidden first."""
+"""Taking in a command's output as it comes, and dropping the middle of a flood. Keys are hidden first."""
 
 import fcntl
 import os
@@ -8,7 +8,7 @@ from contextlib import suppress
 import trio
 
 from moh.supervisor.conversations.redaction import Redactor
-from moh.supervisor.conversations.truncation import HeadAndTail
+from moh.supervisor.conversations.truncation import MAX_WHOLE, HeadAndTail
 
 _PIPE_SIZE = 1 << 20
 _LIVE = 8192  # Bytes of each piece that are shown while the command runs.
@@ -30,7 +30,7 @@ class Capture:
         self._reader, writer = large_pipe()
         os.set_blocking(self._reader, False)
         self.streams = (os.open(os.devnull, os.O_RDONLY), writer, os.dup(writer))
-        self._kept, self._redacted = HeadAndTail(), redactor.stream()
+        self._kept, self._redacted = HeadAndTail(MAX_WHOLE), redactor.stream()
         self._closed = False
 
     async def pump(self, on_output: Callable[[int, str], None]) -> None:
@@ -62,5 +62,5 @@ class Capture:
         if not self._closed and (data := self._read()):
             self._keep(data)
         self._kept.add(self._redacted.flush())
-        kept, self._kept = self._kept, HeadAndTail()
+        kept, self._kept = self._kept, HeadAndTail(MAX_WHOLE)
         return kept.text()

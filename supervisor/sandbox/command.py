@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import trio
 
+from moh.supervisor.conversations.truncation import KEPT, MAX_WHOLE, HeadAndTail
 from moh.supervisor.gate.clearance import Clearance
 from moh.supervisor.gate.step import StepFailed
 from moh.supervisor.sandbox.channel import WorkerLost
@@ -24,13 +25,15 @@ T = TypeVar("T")
 
 _GRACE_SECONDS = 1  # For the broker to say how a command stood at its deadline.
 _ABNORMAL = 126  # From this exit code on, a program could not be started or was killed.
+_MAX_PEEKED = MAX_WHOLE + KEPT  # So that what its runner has cut already is not cut again.
 
 
 class RunningCommand:
     def __init__(self, jails: Jails, runner: Runner, clearance: Clearance[RunShell], seconds: float) -> None:
         self._jails, self._runner, self._clearance = jails, runner, clearance
         self.step, self.text, self.plan = clearance.step, clearance.request.command, runner.jail.plan
-        self.output, self.count_output = runner.output, runner.count_output
+        self.count_output = runner.count_output
+        self._peeked = HeadAndTail(_MAX_PEEKED)
         self.exited: Exited | None = None  # How its shell ended, unless that was killed.
         self.ended = trio.Event()  # Set when `run_in_background` returns.
         self._deadline = self._first_deadline = trio.current_time() + seconds
@@ -46,6 +49,17 @@ class RunningCommand:
     def may_outlast_step(self) -> bool:
         """False if it has grants or streams that are meant for one step."""
         return self._runner.reusable
+
+    def peek(self) -> str:
+        """What it has printed since the last call, which `output` will still return."""
+        self._peeked.add((text := self._runner.output()).encode())
+        return text
+
+    def output(self) -> str:
+        """What it has printed since the last call."""
+        self.peek()
+        peeked, self._peeked = self._peeked, HeadAndTail(_MAX_PEEKED)
+        return peeked.text()
 
     def report_blocked(self, what: str, remedy: str) -> None:
         self._runner.jail.context.observer.blocked(self.step, what, remedy)

@@ -85,6 +85,7 @@ class Aim(Message, frozen=True):
 
     ref: str | None
     acts: bool = False
+    root: bool = False  # With no ref, the act gets the top frame's root element instead.
 
 
 class Describe(Message, frozen=True):
@@ -93,7 +94,7 @@ class Describe(Message, frozen=True):
 
 class Operate(Message, frozen=True):
     verb: str
-    text: str = ""  # The address, text, option, key, direction, file name or image format.
+    text: str = ""  # The address, text, option, key, direction, script, size, file name or image format.
     content: bytes = b""  # Of an upload.
 
 
@@ -191,6 +192,7 @@ class Operated(Message, frozen=True):
     sources: tuple[str, ...] = ()  # The addresses that the text and the content came from.
     content: bytes = b""  # A screenshot, or a download.
     notes: tuple[str, ...] = ()  # What pages did by themselves.
+    picture: Picture | None = None  # The screenshot, as the model gets it.
 
 
 class Broken(Message, frozen=True):

@@ -35,6 +35,8 @@ class FetchTool(Tool, frozen=True):
 
     async def perform(self, context: ToolContext, step: Step) -> ToolOutput:
         url, seconds = self.url, float(SECONDS)
+        if not (self.offset and url in context.fetched):
+            await web.await_server(context.jobs, url)
         for hops in range(MAX_REDIRECTS + 1):
             clearance = await context.gate.clear_fetch(step, url, self.url if hops else None)
             if not (self.offset and (reply := context.fetched.get(url))):

@@ -1,12 +1,17 @@
 """Background jobs: commands that run on after their step."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import trio
 
+from moh.supervisor.agent.tools.ports import listens_in_sandbox
+from moh.supervisor.conversations.redaction import without_colours
+from moh.supervisor.conversations.truncation import KEPT
 from moh.supervisor.sandbox.command import RunningCommand
 
 MAX_RUNNING = 32
+LOOK_SECONDS = 0.1  # Between looks at a port or at output.
 
 
 class Job:
@@ -14,6 +19,7 @@ class Job:
         self.number, self.command = number, command
         self.started = datetime.now(UTC)
         self._stopped = False
+        self.first_output = ""  # What its start returned, until it is read. A wait for a text looks there too.
 
     @property
     def state(self) -> str:
@@ -25,6 +31,31 @@ class Job:
         if exited and not (exited.lingering and command.timed_out):
             return f"exited with code {exited.code}"
         return "ended at its timeout" if command.timed_out else "ended by the sandbox"
+
+    async def wait_for(self, port: int | None, text: str | None) -> None:
+        """Returns when it listens on the port and has printed the text, or has ended."""
+        if text:
+            await self._until_printed(text)
+        if port:
+            await self._until(lambda: self.command.step.serving.is_set() and listens_in_sandbox(port))
+        if not (port or text):
+            await self.command.ended.wait()
+
+    async def _until_printed(self, text: str) -> None:
+        recent = self.first_output
+
+        def is_printed() -> bool:
+            nonlocal recent
+            recent += self.command.peek()
+            found, recent = text in without_colours(recent), recent[-KEPT:]
+            return found
+
+        await self._until(is_printed)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not (self.command.ended.is_set() or condition()):
+            with trio.move_on_after(LOOK_SECONDS):
+                await self.command.ended.wait()
 
     async def stop(self) -> None:
         if not self.command.ended.is_set():

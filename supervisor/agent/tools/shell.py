@@ -20,6 +20,7 @@ from moh.supervisor.sandbox.command import RunningCommand
 
 DEFAULT_SECONDS = 120
 _FIRST_LOOK_SECONDS = 1
+_WAIT_SECONDS = 30
 _PATHS = "Paths outside the project, or protected, that it must write. The person is asked."
 _MISSING_PATH = re.compile(r"(?<![\w.])/[^\s:'\"`‘’,;()]+")
 _NOT_RUNNABLE = re.compile(r": (/tmp/[^\s:\0]+): Permission denied")
@@ -61,7 +62,9 @@ class Bash(Tool, frozen=True):
         job = context.jobs.add(await context.sandbox.command(clearance, self.timeout or math.inf))
         with trio.move_on_after(_FIRST_LOOK_SECONDS):
             await step.serving.wait()
-        return _report(job)
+        report = _report(context, job)
+        job.first_output = report.output.partition("\n")[2]
+        return report
 
     @property
     def seconds(self) -> float:
@@ -74,21 +77,22 @@ class Bash(Tool, frozen=True):
         try:
             exited = await command.run()
         except trio.Cancelled:
-            step.partial_output = command.output()
+            step.partial_output = context.outputs.take(command)
             raise
         if step.is_refused:
             await command.finish()
-            return ToolOutput(command.output(), "refused")
+            return ToolOutput(context.outputs.take(command), "refused")
         if exited is None:
             if step.limit:
-                return ToolOutput(command.output(), "error", 128 + signal.SIGKILL)
+                return ToolOutput(context.outputs.take(command), "error", 128 + signal.SIGKILL)
             step.note(f"The command was ended at its timeout of {self.seconds:g} s.")
-            return ToolOutput(command.output(), "timeout")
-        outcome = ToolOutput(command.output(), "error" if exited.code else "ok", exited.code)
+            return ToolOutput(context.outputs.take(command), "timeout")
+        outcome = ToolOutput(context.outputs.take(command), "error" if exited.code else "ok", exited.code)
         if exited.code:
             explain_missing(command, outcome.output)
         if exited.lingering and command.may_outlast_step and not context.jobs.full:
             job = context.jobs.add(command)
+            job.first_output = outcome.output
             step.note(f"What it left running is job {job.number}, and ends when the {self.seconds:g} s are up.")
         else:
             await command.finish()
@@ -113,20 +117,28 @@ def explain_missing(command: RunningCommand, output: str) -> None:
             command.report_blocked(f"reading {path}: outside the sandbox's fence", remedy)
 
 
-def _report(job: Job) -> ToolOutput:
+def _report(context: ToolContext, job: Job) -> ToolOutput:
     notes = [f"[{note}]" for note in job.command.step.take_notes()]
-    return ToolOutput("\n".join(filter(None, [f"Job {job.number}: {job.state}.", job.command.output(), *notes])))
+    output = context.outputs.take(job.command)
+    return ToolOutput("\n".join(filter(None, [f"Job {job.number}: {job.state}.", output, *notes])))
 
 
 class JobTool(Tool, frozen=True):
-    """Reads a background job's state and its output since the last read, stops it, or lists all jobs."""
+    """Reads a background job's state and its output since the last read, stops it, or lists all jobs.
+    A read can first wait until the job listens on a port, prints a text, or ends."""
 
     name = "job"
-    arguments_by_action: ClassVar[Mapping[str, tuple[str, ...]]] = {"read": ("id", "wait"), "stop": ("id",), "list": ()}
+    arguments_by_action: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "read": ("id", "wait", "port", "text"),
+        "stop": ("id",),
+        "list": (),
+    }
 
     action: Literal["read", "stop", "list"]
     id: Annotated[int, Meta(ge=1)] | None = None
-    wait: Annotated[float, Meta(ge=0, le=600, description="Seconds to wait for the job to end before reading.")] = 0
+    wait: Annotated[float, Meta(ge=0, le=600, description="Seconds to wait at most; 30 with port or text.")] = 0
+    port: Annotated[int, Meta(ge=0, le=65535)] | None = None
+    text: Annotated[str, Meta(max_length=1000)] | None = None
 
     def summary(self) -> str:
         return f"{self.action} {self.id or ''}".strip()
@@ -142,6 +154,13 @@ class JobTool(Tool, frozen=True):
         job = jobs[self.id - 1]
         if self.action == "stop":
             await job.stop()
-        with trio.move_on_after(self.wait):
-            await job.command.ended.wait()
-        return _report(job)
+        seconds = self.wait or (_WAIT_SECONDS if self.port or self.text else 0)
+        with trio.move_on_after(seconds) as waiting:
+            await job.wait_for(self.port, self.text)
+        if waiting.cancelled_caught and (self.port or self.text):
+            awaited = filter(None, ["the text" if self.text else "", f"port {self.port}" if self.port else ""])
+            step.note(f"The wait for {' and '.join(awaited)} ran out after {seconds:g} s.")
+        elif self.port and not job.command.ended.is_set():
+            step.note(f"Port {self.port} is listening.")
+        job.first_output = ""
+        return _report(context, job)

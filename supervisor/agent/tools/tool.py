@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from moh.supervisor.agent.tools.jobs import Jobs
+from moh.supervisor.agent.tools.outputs import Outputs
 from moh.supervisor.conversations.events import Image, Status
 from moh.supervisor.conversations.redaction import Redactor
 from moh.supervisor.conversations.seen import Seen
@@ -24,6 +25,7 @@ class ToolContext(Struct, frozen=True):
     seen: Seen
     redactor: Redactor
     fetched: dict[str, Page | PageRedirect] = {}  # The latest answers by address, so that a page's parts fit together.
+    outputs: Outputs = field(default_factory=Outputs)
 
 
 class ToolOutput(Struct, frozen=True):

@@ -4,6 +4,7 @@ An act goes to the very element that was aimed at, which lives and dies with its
 another address by then, or it has another name than the person was shown, nothing is done.
 """
 
+import io
 import mimetypes
 import time
 from contextlib import suppress
@@ -14,22 +15,24 @@ from playwright.sync_api import ElementHandle, Error, FilePayload, Frame, Locato
 
 from moh.policy.patterns import ACTING
 from moh.policy.urls import BLANK
-from moh.worker.protocol.steps import Aim, AimedFrame, Operate, Operated, Stale, Text
+from moh.worker.protocol.steps import MAX_TRANSFER, Aim, AimedFrame, Operate, Operated, Picture, Stale, Text
 from moh.worker.steps.browser.frames import address, focused, wake_empty_frames
+from moh.worker.steps.browser.scripts import evaluate
 from moh.worker.steps.browser.tabs import Tabs
 from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.pagetext import sendable
 
 _READY_MS = 5000  # For an element to become visible, enabled and still.
 _SNAPSHOT_MS = 10_000  # Frames that have not answered by then are left out.
+_TITLE_MS = 1000
 _MOMENT = 0.02  # Seconds in which a rule can answer, and a person cannot.
 _LOOKS = 3
 _NAME = """element => {
   const tag = element.localName;
-  const kind = element.role || {a: 'link', input: element.type + ' input', body: 'page'}[tag] || tag;
+  const kind = element.role || {a: 'link', input: element.type + ' input', body: 'page', html: 'page'}[tag] || tag;
   const isButton = /^(submit|button|reset)$/.test(element.type);
   const name = element.ariaLabel || element.labels?.[0]?.innerText || element.placeholder || element.alt
-    || (tag != 'body' && element.innerText) || (isButton && element.value) || element.title || element.name || '';
+    || (kind != 'page' && element.innerText) || (isButton && element.value) || element.title || element.name || '';
   const leads = element.closest('a[href]')?.href
     ?? (element.hasAttribute('formaction') ? element.formAction : element.form?.action);
   return `${kind} ${JSON.stringify(String(name).trim().slice(0, 100))}` + (leads ? `, which leads to ${leads}` : '');
@@ -68,6 +71,14 @@ def _found(element: Element) -> ElementHandle:
     return element
 
 
+def _picture(screenshot: bytes) -> Picture:
+    from moh.worker.steps.images import fitted  # Pillow is slow to load, and few calls need it.
+
+    if len(screenshot) > MAX_TRANSFER:
+        raise StepFailure(f"the screenshot is over {MAX_TRANSFER >> 20} MB. Make the window smaller, or save a .jpg")
+    return fitted(io.BytesIO(screenshot))
+
+
 class Operator:
     _aimed: _Aimed
 
@@ -85,6 +96,8 @@ class Operator:
             if len(page.frames) > 1:  # Finding it takes as long as most acts, so that is done only if it matters.
                 element = _found(element)
                 frame = element.owner_frame() or _gone()
+        elif request.root:
+            element = frame.evaluate_handle("document.documentElement").as_element()
         elif request.acts:
             frame, element = focused(page)
         self._aimed = _Aimed(frame, address(frame), element)
@@ -116,6 +129,8 @@ class Operator:
             if request.verb == "download":
                 source, content = self._tabs.download(lambda: self._act(element, request))
                 sources = [source]
+            elif request.verb == "evaluate":
+                text = self._evaluate(element, request.text)
             else:
                 self._act(element, request)
             self._tabs.settle()
@@ -124,7 +139,18 @@ class Operator:
         else:
             text, content, sources = self._steady_look(request)
         tab = address(self._tabs.page.main_frame)
-        return Operated(sendable(text), tab, tuple(sources), content, self._tabs.take_notes())
+        picture = _picture(content) if request.verb == "screenshot" else None
+        return Operated(sendable(text), tab, tuple(sources), content, self._tabs.take_notes(), picture)
+
+    def _evaluate(self, element: Element, script: str) -> str:
+        tabs, before = self._tabs, self._tabs.moves
+        tabs.acting = True
+        try:
+            value = evaluate(_found(element), script)
+        finally:
+            tabs.acting = False
+        tabs.await_move(before)
+        return value
 
     def _go(self, url: str) -> str:
         try:
@@ -134,7 +160,13 @@ class Operator:
                 raise StepFailure("it is a file to download. Use download on a link to it, or curl") from None
             raise
         self._tabs.await_load()
-        return f"HTTP {response.status}" if response and not response.ok else ""
+        return "\n".join(filter(None, [self._title(), f"HTTP {response.status}" if response else ""]))
+
+    def _title(self) -> str:
+        with suppress(Error):  # Unlike `page.title`, this gives up on a page that is busy.
+            line = self._tabs.page.wait_for_function("`Title: ${document.title}`", timeout=_TITLE_MS).json_value()
+            return " ".join(str(line).split())[:300].removesuffix("Title:")
+        return ""
 
     def _back(self) -> str:
         page, before = self._tabs.page, self._tabs.moves
@@ -179,6 +211,10 @@ class Operator:
                 return ""
             case "scroll":
                 return str(page.evaluate(_SCROLL, -1 if request.text == "up" else 1))
+            case "resize":
+                width, height = map(int, request.text.split("x"))
+                page.set_viewport_size({"width": width, "height": height})
+                return f"The window is {width} by {height} pixels."
             case _ if request.text == "png":
                 return page.screenshot(type="png")
             case _:

@@ -23,6 +23,7 @@ from moh.worker.steps.pagetext import sendable
 MAX_TABS = 10
 _MAX_NOTES = 10
 _POLL, _SETTLE_SECONDS, _LOAD_SECONDS, _DOWNLOAD_START_SECONDS = 0.01, 3, 5, 10
+_MOVE_SECONDS = 0.05
 
 # Chromium calls its makers whatever its switches say. So all of its traffic goes to a proxy whose name it cannot
 # look up, and only the pages' own profile bypasses that.
@@ -101,6 +102,10 @@ class Tabs:
         """Gives a document that was asked for a moment to arrive."""
         self._wait(lambda: not self._loading, _SETTLE_SECONDS)
         self._loading = False
+
+    def await_move(self, since: int) -> None:
+        """A document that a script asks for is requested a moment after the script has ended."""
+        self._wait(lambda: self.moves != since, _MOVE_SECONDS)
 
     def await_load(self) -> None:
         self.settle()

@@ -10,7 +10,11 @@ from tests.supervisor.agent.tools.using import grep, outputs
 TOOLS = ToolRegistry(BUILT_IN)
 GIVEN = {"url": "http://a.test/", "ref": "e1", "text": "a", "key": "a", "path": "a", "direction": "up", "offset": 1}
 BLANK = {"url": "", "ref": "", "text": "", "key": None, "path": "", "direction": "down", "offset": 0}
+GIVEN |= {"width": 375, "height": 667, "script": "1"}
+BLANK |= {"width": 0, "height": None, "script": ""}
 USED = {
+    "resize": "width height",
+    "evaluate": "script ref",
     "navigate": "url",
     "snapshot": "offset",
     "read": "ref offset",
@@ -50,6 +54,19 @@ def test_what_models_fill_in_is_tolerated():
     assert parse("browser", action="type", ref="e1", text="").text == parse("write", path="a", content="").content == ""
     with pytest.raises(BadCall, match="no use for wait"):
         parse("job", action="list", wait=5)
+
+
+def test_the_specs_are_small_and_plain():
+    specs = {spec.name: spec for spec in TOOLS.specs()}
+    own = [specs[name] for name in ("bash", "job", "read", "write", "edit", "glob", "grep", "fetch", "browser")]
+    sent = json.dumps([{"name": s.name, "description": s.description, "input_schema": s.parameters} for s in own])
+    assert len(sent) <= 6500
+    assert not any(word in sent for word in ("$ref", "$defs", "anyOf", "null"))
+    assert specs["edit"].parameters["properties"]["edits"]["items"] == {
+        "type": "object",
+        "properties": {"oldText": {"type": "string"}, "newText": {"type": "string"}, "replaceAll": {"type": "boolean"}},
+        "required": ["oldText", "newText"],
+    }
 
 
 def test_a_glob_counts_beside_a_path_that_is_one_file(place):

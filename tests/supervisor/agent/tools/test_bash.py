@@ -19,9 +19,11 @@ def test_commands(place):
 
 
 def test_a_flood_keeps_its_head_and_tail(place):
-    flood, after = outputs(place, [bash("seq 3000000"), bash("echo next")], "--allow", "bash")
+    calls = [bash("seq 3000000"), bash("echo next"), bash("grep -a dropped $TMPDIR/output-*")]
+    flood, after, gap = outputs(place, calls, "--allow", "bash")
     size = int(place.host("seq 3000000 | wc -c"))
-    head, tail = flood.split(f"\n[... {size - 30_000:,} bytes of output dropped ...]\n")
+    assert gap == f"[... {size - (16 << 20) - 15_000:,} bytes of output dropped ...]\n"
+    head, tail = flood.split("\n[... over 16 MB of output dropped ...]\n[Its first 16 MB and its end are in $TMPDIR/")
     assert head.startswith("1\n2\n")
     assert tail.endswith("2999999\n3000000\n")
     assert after == "next\n"

@@ -1,4 +1,5 @@
 import base64
+import io
 import os
 import threading
 from contextlib import suppress
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from PIL import Image
 
 from tests.netns import PRIVATE, PUBLIC, PUBLIC_2
 from tests.worker.steps.web.conversation import Conversation, eventually, redirect
@@ -373,3 +375,50 @@ def test_a_hung_or_crashed_page_costs_one_step(moh, visit):
                 process.kill()
     assert "crashed" in moh.browse("snapshot").output
     assert moh.do("read").output == "Page: about:blank"
+
+
+def test_navigating_gives_the_title_and_the_status(moh, site):
+    site.pages["/"] = "<title>My\n shop</title>"
+    assert moh.do("navigate", url=f"{APP}/").output == f"Page: {APP}/\nTitle: My shop\nHTTP 200"
+
+
+def test_resizing_is_free_and_a_large_screenshot_is_scaled(moh, visit):
+    visit("<style>@media (min-width: 400px) { p { display: none } }</style><p>phone", APP)
+    moh.do("resize", width=375, height=667)
+    assert "phone" in moh.do("read").output
+    moh.do("resize", width=3000, height=300)
+    shot = moh.do("screenshot")
+    moh.do("resize", width=1280, height=720)
+    assert "3000 by 300 pixels, shown at 2000 by 200" in shot.output
+    assert Image.open(io.BytesIO(base64.b64decode(shot.image["base64"]))).size == (2000, 200)
+
+
+def test_a_script_gives_its_value_once_and_bounded(moh, visit):
+    ref = visit("""<meta http-equiv=Content-Security-Policy content="script-src 'none'"><h1>Top</h1>""")
+    values = {
+        "innerWidth;": "1280",
+        "{a: [1, NaN]} // note": '{"a":[1,"NaN"]}',
+        "const a = 2; window.runs = (window.runs ?? 0) + 1; a * runs": "2",
+        "const a = await Promise.resolve(3); return a * runs": "3",
+        "async () => document.querySelectorAll('h1')": '["<h1>Top</h1>"]',
+        "void 0": "undefined",
+        "'x'.repeat(1e8)": "x" * 20_000 + "\n[The result is cut at 20,000 characters.]",
+    }
+    for script, value in values.items():
+        assert moh.do("evaluate", script=script).output == f"Page: {FREE}/\n{value}"
+    assert moh.do("evaluate", script="element.innerText", ref=ref('"Top"')).output.endswith("\nTop")
+    assert "the script failed: TypeError" in moh.browse("evaluate", script="null.x").output
+    assert "the script failed: SyntaxError" in moh.browse("evaluate", script="1 +").output
+
+
+def test_a_script_is_an_act_in_its_own_frame(moh, visit, site, other):
+    ref = visit(f"<iframe src={APP}/button></iframe><iframe src={OTHER}/form></iframe>")
+    edited = moh.do("evaluate", ["location.host", "y"], script="1\nsite: x", ref=ref('"Pay"'))
+    assert edited.questions[0].action == f"browser:evaluate {APP}/button"
+    assert edited.questions[0].detail.endswith(f"site: {APP}, in a frame on {FREE}\nscript:\n| 1\n| site: x")
+    assert "\napp.test\n" in edited.output
+    assert "SecurityError" in moh.browse("evaluate", script="frames[0].document.title").output
+    assert "could get round the rule" in moh.browse("evaluate", script="1", ref=ref('"Send"')).output
+    leaving = moh.do("evaluate", script=f"location = '{OTHER}/barred/a'").output
+    eventually(lambda: "was not loaded" in leaving + moh.do("console").output)
+    assert "/barred/a" not in other.paths

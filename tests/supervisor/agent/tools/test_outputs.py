@@ -1,0 +1,57 @@
+import re
+
+from tests.supervisor.agent.tools.using import bash, grep, job, outputs, read
+from tests.supervisor.driving import conversation
+
+BUILD = "seq 20000; echo error: {}; seq 20000"
+
+
+def test_cut_output_is_kept_whole_with_keys_hidden(anywhere):
+    key = anywhere.env["OPENAI_API_KEY"] = "sk-proj-Zq81hTnV4xWm7Kd2Lp90"
+    anywhere.write("key", key)
+    calls = [bash("echo short"), bash("ls $TMPDIR | grep -c output-"), bash(BUILD.format("$(<key)"))]
+    calls += [grep("error", path="$TMPDIR"), bash("sed -n 20001p $TMPDIR/output-* | rev")]
+    _, before, cut, found, reversed_line = outputs(anywhere, calls, "--allow", "bash")
+    assert before.startswith("0\n")
+    assert "error" not in cut
+    (name,) = re.findall(r"All of it is in \$TMPDIR/(\S+);", cut)
+    assert found.endswith(f"/{name}:20001:error: [redacted]")
+    assert reversed_line.strip()[::-1] == "error: [redacted]"
+
+
+async def test_a_jobs_cut_output_can_be_read_where_the_result_says(here):
+    async with conversation(here, "--allow", "bash") as talk:
+        await talk.do(bash(f"(until [ -e go ]; do sleep 0.02; done; {BUILD.format('here')}) &"))
+        here.write("go", "")
+        cut = (await talk.do(job("read", 1, wait=30))).output
+        path, line = re.search(r"is in (\S+); the gap starts at line (\d+)", cut).groups()
+        assert f"\n{int(line) - 1}\n" in cut
+        assert (await talk.do(read(path, offset=20001, limit=1))).output.startswith("20001\terror: here\n")
+
+
+def test_old_outputs_make_room_and_a_link_in_their_place_is_not_followed(anywhere):
+    anywhere.configure(sandbox={"limits": {"scratchMb": 4}})
+    kept = anywhere.write("kept", "mine")
+    plant = f"ln -sf {kept} $TMPDIR/output-*"
+    calls = [
+        bash("seq 30000"),
+        bash(plant),
+        bash("seq 30000"),
+        bash("find $TMPDIR/output-* -printf %y"),
+        bash("seq 99999"),
+    ]
+    *_, left, too_long = outputs(anywhere, calls, "--allow", "bash")
+    assert (left, kept.read_text()) == ("f", "mine")
+    assert "could not be saved" in too_long
+
+
+def test_a_job_is_waited_for_until_it_prints_a_text_or_ends(place):
+    stages = r"echo first; until [ -e go ]; do sleep 0.02; done; printf 're'; sleep 0.3; printf '\e[1mady\n'"
+    calls = [bash(f"({stages}; until [ -e end ]; do sleep 0.02; done) &"), job("read", 1, text="ready", wait=0.2)]
+    calls += [bash("touch go"), job("read", 1, text="ready"), bash("touch end"), job("read", 1, text="x", wait=600)]
+    calls += [bash("echo up; sleep 300 &"), job("read", 2, text="up", wait=600)]
+    _, early, _, ready, _, ended, _, at_start = outputs(place, calls, "--allow", "bash")
+    assert early.endswith("[The wait for the text ran out after 0.2 s.]")
+    assert ready == "Job 1: running.\nre\x1b[1mady\n"
+    assert ended.startswith("Job 1: exited with code 0.")
+    assert at_start == "Job 2: running."
