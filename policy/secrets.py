@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from moh.policy.addresses import parse_host, parse_port, split_port
+from moh.policy.addresses import LOCALHOST, parse_host, parse_port, split_port
 from moh.policy.globs import Glob, parse_glob
 from moh.policy.urls import parse_url
 
@@ -23,6 +23,11 @@ def placeholder(name: str) -> str:
 class Site(Struct, frozen=True):
     host: str  # A name or an address, in its one spelling.
     port: int | None = None  # None for any.
+
+    def covers(self, host: str, port: int | None) -> bool:
+        """Whether a connection is one to this site. One to `localhost` is known only by its address."""
+        is_local = host in ("127.0.0.1", "::1") and self.host.rpartition(".")[2] == LOCALHOST
+        return (self.host == host or is_local) and self.port in (None, port)
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
@@ -53,10 +58,6 @@ class Audience(Struct, frozen=True):
     sites: tuple[Site, ...]
     methods: tuple[str, ...] = ()  # With none, any.
     paths: tuple[Glob, ...] = ()  # With none, any.
-
-    def includes(self, host: str, port: int | None) -> bool:
-        """With no port: on any."""
-        return any(site.host == host and (port is None or site.port in (None, port)) for site in self.sites)
 
     def objection(self, method: str, target: str, overrides: Iterable[str] = ()) -> str | None:
         """Why a request to one of the sites gets no value. `overrides` are methods that its headers ask for instead."""

@@ -77,12 +77,12 @@ class Engine:
         self.past, self._client = past, RedactingClient(client, redactor)
         self._journal = journal = Journal(log, past, self._client.show_event, redactor)
         self._jails = jails = Jails(setup, log.id, nursery)
-        self._notices = list(settings.notices)
+        self._notices = [*settings.notices, *setup.secrets.notices]
         self._machines_rules: list[Rule] = []
         policy, sandbox = self._policy(settings.level), Sandbox(jails, settings.chromium, nursery)
         self._wiring = wiring = GateWiring(settings, policy, journal, self._client, sandbox, nursery, attended)
         self._approver = wiring.approver
-        monitor = Monitor(wiring.approver, journal, self._client, nursery)
+        monitor = Monitor(wiring.approver, journal, self._client, nursery, setup.secrets.edge)
         self._jail_context = JailContext(monitor, wiring.verify, wiring.redeem, redactor, nursery)
         jobs = Jobs(nursery)
         self.undoing = Undoing(journal, jails, jobs)
@@ -256,16 +256,13 @@ async def open_engine(
 
     `resume` is a query, as for --resume. To start sooner, a caller can pass a `setup` or a `worker` that it made early.
     """
-    secrets = model_secrets(settings)
     state, project = settings.folders.state, settings.project
-    log, past = (
-        (Log.create(state, project, secrets), [])
-        if resume is None
-        else Log.resume(store.find(state, project, resume).path, secrets)
-    )
+    saved = None if resume is None else store.find(state, project, resume)
+    setup = setup or SandboxSetup(settings, worker)
+    secrets = model_secrets(settings) | {secret.value for secret in setup.secrets.vault.secrets}
+    log, past = Log.resume(saved.path, secrets) if saved else (Log.create(state, project, secrets), [])
     with closing(log), _reporting_hash(log, client), ungrouped():
         async with trio.open_nursery() as nursery:
-            setup = setup or SandboxSetup(settings, worker)
             engine = Engine(setup, client, log, past, Redactor(secrets), nursery, attended)
             try:
                 await engine.start(model, warm=warm)

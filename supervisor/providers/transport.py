@@ -16,7 +16,7 @@ import idna
 import trio
 
 from moh.policy.urls import DEFAULT_PORTS, as_sent
-from moh.supervisor.providers import certificates
+from moh.supervisor import certificates
 from moh.supervisor.providers.errors import ProviderError, Why
 from moh.supervisor.providers.services import Route
 

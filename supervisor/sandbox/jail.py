@@ -38,6 +38,7 @@ from moh.worker.protocol.control import (
     Exceeded,
     Expired,
     Expose,
+    Handover,
     Listening,
     Permit,
     Protect,
@@ -80,6 +81,8 @@ class JailObserver(Protocol):
     def starting(self, step: Step, report: Starting) -> None: ...
 
     def listening(self, jail: "Jail", step: Step, report: Listening) -> None: ...
+
+    def hand_over(self, step: Step, report: Handover, ends: tuple[socket.socket, socket.socket]) -> None: ...
 
     async def dial(self, step: Step, dial: Dial) -> Permit: ...
 
@@ -274,6 +277,9 @@ class Jail:
                 self.context.observer.changed(self, step, report)
             case Listening():
                 self.context.observer.listening(self, step, report)
+            case Handover() if len(self._control.descriptors) == 2:
+                command, server = (socket.socket(fileno=self._control.descriptors.pop(0)) for _ in range(2))
+                self.context.observer.hand_over(step, report, (command, server))
             case Exceeded():
                 if runner:
                     runner.exceed(report.limit, report.value)

@@ -1,14 +1,18 @@
 """Answering the jails: their connections pass the gate, and what they block is logged and told to the model."""
 
 import os
+import socket
 from collections import defaultdict
 from contextlib import ExitStack, suppress
+from functools import partial
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import trio
 
 from moh.policy.actions import Connect, Publish
 from moh.policy.addresses import Scope, contains, network, scope_of
+from moh.policy.secrets import Site
 from moh.policy.verdicts import Decision
 from moh.supervisor.conversations.changes import notes_for_model
 from moh.supervisor.conversations.events import Blocked, Contacted, FilesChanged, Notice, ProgramStarted
@@ -28,10 +32,14 @@ from moh.worker.protocol.control import (
     ChangeReport,
     Dial,
     Expose,
+    Handover,
     Listening,
     Permit,
     Starting,
 )
+
+if TYPE_CHECKING:
+    from moh.supervisor.secrets.edge import Edge
 
 _SETTLE_SECONDS = 1  # A server that is gone by then is not worth a question.
 
@@ -61,7 +69,10 @@ def _proxy_for(dial: Dial) -> str | None:
 
 
 class Monitor:
-    def __init__(self, approver: Approver, journal: Journal, client: Client, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, approver: Approver, journal: Journal, client: Client, nursery: trio.Nursery, edge: "Edge | None"
+    ) -> None:
+        self._edge = edge
         self._approver, self._journal, self._client, self._nursery = approver, journal, client, nursery
         self._listeners: dict[int, str] = {}  # The call that made each of the jails' listening sockets, by inode.
         self._exposed: dict[tuple[int, bool], bool] = {}  # Answers, by port and by whether it took a question.
@@ -129,6 +140,12 @@ class Monitor:
                             self._logged.setdefault(step, set()).add(str(action))
         allowed = step.connections.get(key, False) and self._record_contact(step, action)
         return Permit(dial.id, allowed, _proxy_for(dial) if allowed else None)
+
+    def hand_over(self, step: Step, report: Handover, ends: tuple[socket.socket, socket.socket]) -> None:
+        if self._edge is None:
+            raise WorkerLost("it spoke out of turn")
+        site, tell = Site(report.host, report.port), partial(self.blocked, step)
+        self._nursery.start_soon(self._edge.serve, ends, site, report.direct, self._approver.own_ports, tell)
 
     async def attempt(self, step: Step, attempt: Attempt) -> Permit:
         if attempt.is_dropped:

@@ -167,5 +167,6 @@ def isolated(plan: Plan, scratch: str, readable: Sequence[str], *, online: bool)
         writable=(),
         undo_store=None,
         sockets=(),
+        edge_sites=(),
         online=online,
     )

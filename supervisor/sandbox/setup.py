@@ -14,7 +14,7 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox import plans
 from moh.supervisor.sandbox.fence import extended, fence_for
 from moh.supervisor.sandbox.git import Repository, tips
-from moh.supervisor.secrets.vault import Vault
+from moh.supervisor.sandbox.secrets import Secrets
 from moh.supervisor.settings.identity import HeldFolder
 from moh.supervisor.settings.values import Settings
 from moh.worker.launcher import WorkerProcess
@@ -36,7 +36,7 @@ class SandboxSetup:
     def __init__(self, settings: Settings, worker: WorkerProcess | None = None) -> None:
         """`worker` is one that was started early, and has no plan yet."""
         self.settings = settings
-        self.vault = Vault()
+        self.secrets = Secrets(settings)
         self.folder = HeldFolder(settings.project)
         self._repository = Repository(settings.project)
         self.fence = fence_for(settings, new_scratch(), self._repository)
@@ -44,7 +44,9 @@ class SandboxSetup:
         self._scratch_lock = os.open(self.fence.private_tmp, os.O_DIRECTORY)
         fcntl.flock(self._scratch_lock, fcntl.LOCK_SH)
         try:
-            self._fenced = replace(plans.fenced_plan(settings, self.fence, self.vault), tips=tips(self.fence.git_dirs))
+            self._fenced = replace(
+                plans.fenced_plan(settings, self.fence, self.secrets.vault), tips=tips(self.fence.git_dirs)
+            )
             self.first_plan = self.plan(fenced=settings.level is not Level.YOLO)
             order = frame(self.first_plan)
         except (OSError, UnicodeError, Failure) as error:
@@ -55,7 +57,7 @@ class SandboxSetup:
             control.write(order)
 
     def plan(self, *, fenced: bool = True) -> Plan:
-        return self._fenced if fenced else plans.unfenced(self._fenced, self.settings)
+        return self.secrets.added_to(self._fenced if fenced else plans.unfenced(self._fenced, self.settings))
 
     def refresh(self) -> None:
         """Adds any new git config, hook or submodule to the fence's protected paths."""

@@ -30,4 +30,4 @@ class Vault:
         return secret.placeholder
 
     def meant_for(self, host: str, port: int | None) -> list[Secret]:
-        return [secret for secret in self.secrets if secret.audience.includes(host, port)]
+        return [secret for secret in self.secrets if any(site.covers(host, port) for site in secret.audience.sites)]

@@ -5,13 +5,13 @@ import socket
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from queue import SimpleQueue
 
 from moh.worker.broker.threads import background
 from moh.worker.protocol import frames
-from moh.worker.protocol.control import Attempt, BlockReport, Dial, Permit, Report
+from moh.worker.protocol.control import Attempt, BlockReport, Dial, Handover, Permit, Report
 
 
 class Uplink:
@@ -60,6 +60,15 @@ class Uplink:
         self.post(report)
         self.when_sent(sent.set)
         sent.wait()
+
+    def hand_over(self, report: Handover, *ends: socket.socket) -> None:
+        """Closes the sockets once they are sent."""
+
+        def send() -> None:
+            with ExitStack() as closing:
+                frames.send(self._control, report, [closing.enter_context(end).fileno() for end in ends])
+
+        self.when_sent(send)
 
     def blocked(self, runner: int | None, what: str, remedy: str) -> None:
         self.report(BlockReport(runner, what.encode(errors="backslashreplace").decode(), remedy))

@@ -4,7 +4,7 @@ Each worker has one control socket. Each step under way has a runner, which has 
 
     control   supervisor: Plan, then StartRunner, Deadline, Permit, Expose, Protect, AllowChanges, BeginTurn, EndTurn
               worker:     Ready or Unfit, then RunnerStarted, Dial, Listening, BlockReport, Exceeded, Expired,
-                          Attempt, Applied, ChangeReport, Starting
+                          Attempt, Applied, ChangeReport, Starting, Handover
     a runner  supervisor: a StepRequest
               worker:     one StepReply; before it a browser may send Navigating, and wait for Proceed
 

@@ -80,6 +80,15 @@ class Permit(Message, frozen=True):
     undecided: bool = False  # For a look-up: the person will be asked when a connection is made.
 
 
+class Handover(Message, frozen=True):
+    """A permitted connection to a secret's host. It comes with a socket to the command and one to the server."""
+
+    runner: int | None
+    host: str
+    port: int
+    direct: bool  # No proxy is between.
+
+
 class Listening(Message, frozen=True):
     runner: int | None
     port: int
@@ -158,5 +167,15 @@ class Exceeded(Message, frozen=True):
 
 Order = StartRunner | Deadline | Permit | Expose | Protect | AllowChanges | BeginTurn | EndTurn
 Report = (
-    RunnerStarted | Starting | Dial | Attempt | Listening | BlockReport | Exceeded | Expired | Applied | ChangeReport
+    RunnerStarted
+    | Starting
+    | Dial
+    | Handover
+    | Attempt
+    | Listening
+    | BlockReport
+    | Exceeded
+    | Expired
+    | Applied
+    | ChangeReport
 )

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from moh.policy.fence import Fence
 from moh.policy.rules import Rule
+from moh.policy.secrets import Site
 from moh.worker.protocol.frames import Message
 
 
@@ -58,6 +59,7 @@ class Plan(Message, frozen=True):
     granted: tuple[str, ...] = ()  # Writable for this one step, even if protected or not there yet.
     tips: tuple[str, ...] = ()  # What git's refs named before the first step.
     online: bool = True
+    edge_sites: tuple[Site, ...] = ()  # The secrets' hosts. A connection to one is handed to the supervisor.
     audit_programs: bool = False  # Send a Starting for each program.
     denied_hosts: tuple[str, ...] = ()  # So that dialling one's address gets no further than its name.
     max_landlock_abi: int | None = None  # To behave as on an older kernel.

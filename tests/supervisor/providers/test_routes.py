@@ -12,8 +12,9 @@ from traceback import format_exception
 import pytest
 import trio
 
+from moh.supervisor import certificates
 from moh.supervisor.conversations.events import Fallback, ModelCall, Retry, UserMessage
-from moh.supervisor.providers import certificates, diagnosis
+from moh.supervisor.providers import diagnosis
 from moh.supervisor.providers.errors import Why
 from moh.supervisor.providers.model import ContextOverflow, ModelFailure
 from tests.supervisor.providers.service import DROP, HANG, KEY, PICTURE, USAGE, Answer, answered, error, good, heard

@@ -23,7 +23,7 @@ from moh.worker.broker.threads import HostThreads
 from moh.worker.broker.uplink import Uplink
 from moh.worker.confine import kernel
 from moh.worker.process.processes import Runners
-from moh.worker.protocol.control import Listening, Permit
+from moh.worker.protocol.control import Handover, Listening, Permit
 from moh.worker.protocol.plan import Plan
 
 _MAX_ADDRESS = 128
@@ -43,7 +43,8 @@ class Connections:
     ) -> None:
         self._network, self._unix, self._uplink, self._host, self._runners = network, unix, uplink, host, runners
         self._online, self._inspections = plan.online, inspections
-        self._resolver = Resolver(uplink, host, plan.denied_hosts)
+        self._resolver = Resolver(uplink, host, plan.denied_hosts, {site.host for site in plan.edge_sites})
+        self._edge_sites = plan.edge_sites
         if network.name_server and plan.online:
             host.start(partial(self._resolver.serve_datagrams, network.name_server))
         self._chosen_ports: set[int] = set()
@@ -122,29 +123,32 @@ class Connections:
         if to.port == DNS_PORT:
             return _swap(sock, descriptor, served_by(partial(self._resolver.serve_stream, runner)))
         host = self._resolver.name_of(to)
+        is_for_edge = any(site.covers(host, to.port) for site in self._edge_sites)
         if self._resolver.is_placeholder(to):
-            return _swap(sock, descriptor, self._dial_name(runner, host, to.port))
-        if proxy := self._permit(runner, host, to.port, to).proxy:
-            return _swap(sock, descriptor, self._tunnel(runner, proxy, host, to.port))
-        if self._network.is_private(sock):
-            return _swap(sock, descriptor, socket.socket(sock.family), to)
-        return kernel.connect(sock.fileno(), to.raw(sock.family))
+            proxy, found = self._permit_name(runner, host, to.port)
+        else:
+            proxy, found = self._permit(runner, host, to.port, to).proxy, [to]
+            if not (proxy or is_for_edge):
+                if self._network.is_private(sock):
+                    return _swap(sock, descriptor, socket.socket(sock.family), to)
+                return kernel.connect(sock.fileno(), to.raw(sock.family))
+        if is_for_edge:  # A server that is not there yet could be one that the command is about to start.
+            found = [each for each in found if not each.is_local or addresses.listeners(each)]
+        server = self._tunnel(runner, proxy, host, to.port) if proxy else _first_to_answer(found)
+        if not is_for_edge:
+            return _swap(sock, descriptor, server)
+        handover = Handover(runner, host, to.port, direct=not proxy)
+        return _swap(sock, descriptor, served_by(lambda command: self._uplink.hand_over(handover, command, server)))
 
-    def _dial_name(self, runner: int | None, host: str, port: int) -> socket.socket:
-        """For a name that was not looked up, because the person is to be asked, or it is for the proxy."""
+    def _permit_name(self, runner: int | None, host: str, port: int) -> tuple[str | None, list[SocketAddress]]:
+        """The proxy and the addresses for a name that the command has only a placeholder for."""
         permit = self._permit(runner, host, port, None)
         found = look_up(host, port=port)
         for to in found:
             permit = self._permit(runner, host, port, to)
-        if permit.proxy:
-            return self._tunnel(runner, permit.proxy, host, port)
-        problem = failure(errno.EHOSTUNREACH)
-        for to in found:
-            try:
-                return socket.create_connection((to.address, port), _SECONDS)
-            except OSError as error:
-                problem = error
-        raise problem
+        if not (found or permit.proxy):
+            raise failure(errno.EHOSTUNREACH)
+        return permit.proxy, found
 
     def _permit(self, runner: int | None, host: str, port: int, to: SocketAddress | None) -> Permit:
         """A refusal on loopback looks like a closed port, so that programs go on to their other address for it."""
@@ -202,6 +206,16 @@ def _address(call: Syscall, address: int, size: int) -> bytes:
     if not 2 <= signed(size) <= _MAX_ADDRESS:
         raise failure(errno.EINVAL)
     return call.read(address, signed(size))
+
+
+def _first_to_answer(found: list[SocketAddress]) -> socket.socket:
+    problem = failure(errno.ECONNREFUSED)
+    for to in found:
+        try:
+            return socket.create_connection((to.address, to.port), _SECONDS)
+        except OSError as error:
+            problem = error
+    raise problem
 
 
 def _swap(

@@ -2,7 +2,8 @@
 
 A name that the rules refuse is never looked up, and one that needs a question is not looked up before
 the answer, so DNS carries nothing out. Only addresses are served (RFC 1035, RFC 3596).
-Where names share an address, a connection to it counts as one to the name that was looked up last.
+Where names share an address, a connection to it counts as one to the name that was looked up last. So a secret's host
+gets an address that stands for it alone.
 """
 
 import itertools
@@ -70,7 +71,8 @@ def _has_route(to: SocketAddress) -> bool:
 class Resolver:
     """Its methods block, and run outside the jail."""
 
-    def __init__(self, uplink: Uplink, host: HostThreads, denied_hosts: tuple[str, ...]) -> None:
+    def __init__(self, uplink: Uplink, host: HostThreads, denied_hosts: tuple[str, ...], edge_hosts: set[str]) -> None:
+        self._edge_hosts = edge_hosts
         self._uplink, self._host, self._denied_hosts = uplink, host, denied_hosts
         self._names: OrderedDict[bytes, str] = OrderedDict()  # The name that each address was last given for.
         self._changing = threading.Lock()
@@ -130,7 +132,7 @@ class Resolver:
         if not permit.allowed:
             return response(query, question, _NO_SUCH_NAME, [])
         listed = _is_in_hosts_file(name)  # Then no name server is asked, not even for the other family.
-        if (permit.undecided or permit.proxy) and not listed:
+        if name in self._edge_hosts or ((permit.undecided or permit.proxy) and not listed):
             addresses = [self._placeholder(name)] if kind == _A else []
         else:  # The jail cannot tell which families the host has a route for, and would try IPv6 first.
             found = look_up(name, socket.AF_UNSPEC if listed else family)

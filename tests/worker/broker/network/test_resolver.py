@@ -49,7 +49,7 @@ def test_a_malformed_question_is_refused(bad):
 
 def test_any_bytes_get_an_answer_and_only_the_plain_name_in_them_reaches_the_gate():
     chance, gate = random.Random(53), Undecided()
-    resolver = Resolver(gate, None, ())
+    resolver = Resolver(gate, None, (), set())
     for _ in range(10_000):
         data = bytearray(query(b".".join([b"x" * chance.randint(1, 70)] * chance.randint(1, 5)) + b".invalid"))
         for _ in range(chance.randrange(4)):
@@ -67,7 +67,7 @@ def test_any_bytes_get_an_answer_and_only_the_plain_name_in_them_reaches_the_gat
 
 
 def test_old_addresses_make_room_for_new_ones():
-    resolver = Resolver(Undecided(), None, ())
+    resolver = Resolver(Undecided(), None, (), set())
 
     def look_up(name):
         answer = resolver.answer(query(name.encode()), None)

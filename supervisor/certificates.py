@@ -1,7 +1,10 @@
 """Whose certificates to trust: the same as curl on this machine, whichever build of Python runs moh."""
 
 import os
+import re
 import ssl
+from collections.abc import Iterable
+from contextlib import suppress
 
 import certifi
 
@@ -13,6 +16,13 @@ SYSTEM_BUNDLES = (
     "/etc/ssl/cert.pem",
 )
 SYSTEM_FOLDER = "/etc/ssl/certs"
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----", re.ASCII)
+_MAX_BUNDLE = 8 << 20
+
+
+def system_bundle() -> str:
+    """certifi's serves a machine with no store, such as a slim container."""
+    return next(filter(os.path.isfile, SYSTEM_BUNDLES), None) or certifi.where()
 
 
 def trusted() -> ssl.SSLContext:
@@ -23,7 +33,15 @@ def trusted() -> ssl.SSLContext:
     bundle = os.environ.get("SSL_CERT_FILE") or os.environ.get("CURL_CA_BUNDLE") or None
     folder = os.environ.get("SSL_CERT_DIR") or None
     if not (bundle or folder):
-        # certifi's bundle serves a machine with no store, such as a slim container.
-        bundle, folder = next(filter(os.path.isfile, SYSTEM_BUNDLES), None) or certifi.where(), SYSTEM_FOLDER
+        bundle, folder = system_bundle(), SYSTEM_FOLDER
     context.load_verify_locations(bundle, folder)
     return context
+
+
+def read_all(paths: Iterable[str]) -> str:
+    """The certificates in these files, each once, and nothing else that the files hold."""
+    found = []
+    for path in filter(os.path.isfile, paths):
+        with suppress(OSError), open(path, encoding="latin-1") as file:
+            found += _CERTIFICATE.findall(file.read(_MAX_BUNDLE))
+    return "".join(f"{certificate}\n" for certificate in dict.fromkeys(found))

@@ -1,0 +1,102 @@
+"""Fetching the values of the secrets that the settings name, and giving commands their placeholders."""
+
+import os
+import subprocess
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from moh.policy.fence import within
+from moh.supervisor.errors import UsageError
+from moh.supervisor.sandbox.environment import search_path
+from moh.supervisor.sandbox.plans import find_program
+from moh.supervisor.secrets.vault import Secret, Vault
+from moh.supervisor.settings.values import SecretSetting, Settings
+from moh.worker.protocol.plan import Plan
+
+if TYPE_CHECKING:
+    from moh.supervisor.secrets.edge import Edge
+    from moh.supervisor.secrets.trust import TrustedEdge
+
+SHORTEST, LONGEST = 6, 16_384  # A shorter value would be found in replies by chance.
+_COMMAND_SECONDS = 60
+
+
+class _NoValue(Exception):
+    """The message holds nothing of a value."""
+
+
+class Secrets:
+    """One conversation's. Planning the jail adds those that it finds in the person's settings to the vault."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.vault = Vault()
+        self.notices: list[str] = []
+        self._placeholders: dict[str, str] = {}
+        for setting in settings.secrets:
+            try:
+                secret = Secret(setting.env, _checked(_value(setting, settings.project)), setting.audience)
+                self._placeholders[setting.env] = self.vault.keep(secret)
+            except _NoValue as why:
+                if setting.is_flag:
+                    raise UsageError(f"--secret {setting.env}: {why}.") from None
+                self.notices.append(f"the secret {setting.env} is left out: {why}.")
+
+    @cached_property
+    def _trusted_edge(self) -> "TrustedEdge | None":
+        if not self.vault.secrets:
+            return None
+        from moh.supervisor.secrets.trust import open_edge  # Late: cryptography is slow to load.
+
+        java = find_program("java", self._settings.project)
+        return open_edge(self.vault, self._settings.folders.cache, java)
+
+    @property
+    def edge(self) -> "Edge | None":
+        return self._trusted_edge.edge if self._trusted_edge else None
+
+    def added_to(self, plan: Plan) -> Plan:
+        """From the first call on, the vault must gain nothing."""
+        if self._trusted_edge is None:
+            return plan
+        return self._trusted_edge.added_to(replace(plan, env=plan.env | self._placeholders))
+
+
+def _value(setting: SecretSetting, project: str) -> str:
+    if not setting.command:
+        if setting.env not in os.environ:
+            raise _NoValue("that variable is not set")
+        return os.environ[setting.env]
+    name, *arguments = map(os.path.expanduser, setting.command)
+    program = name if os.path.isabs(name) else None if "/" in name else find_program(name, project)
+    words = [program or name, *arguments]
+    if program is None or any(os.path.isabs(word) and within(os.path.realpath(word), project) for word in words):
+        raise _NoValue(f"`from` needs a program on PATH or a full path, and no file of the project: {name} is neither")
+    # It runs with all the person's rights, so it must not come upon the project's files.
+    path = ":".join(folder for folder in search_path() if not within(os.path.realpath(folder), project))
+    try:
+        done = subprocess.run(
+            words,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            cwd="/",
+            env=os.environ | {"PATH": path},
+            timeout=_COMMAND_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise _NoValue(f"{name} did not end in {_COMMAND_SECONDS} s") from None
+    except OSError as error:
+        raise _NoValue(f"{name} did not start: {error.strerror}") from None
+    if done.returncode:
+        raise _NoValue(f"{name} ended with code {done.returncode}. Run it yourself to see why")
+    return os.fsdecode(done.stdout)
+
+
+def _checked(value: str) -> str:
+    if not SHORTEST <= len(value := value.strip()) <= LONGEST:
+        raise _NoValue(f"its value must have from {SHORTEST} to {LONGEST:,} characters")
+    if not value.isprintable():
+        raise _NoValue("its value has several lines or a control character, which no header can hold")
+    return value

@@ -1,0 +1,99 @@
+"""The requests and replies of one connection. Each is parsed and written anew, so that none can ride in another."""
+
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import h11
+import trio
+
+from moh.policy.secrets import Site
+from moh.supervisor.secrets.link import Link, relay
+from moh.supervisor.secrets.replies import Incoming, UnreadableReply
+from moh.supervisor.secrets.requests import Outgoing
+from moh.supervisor.secrets.vault import Secret
+
+Tell = Callable[[str, str], None]  # What was held back, and how to allow it.
+
+_MAX_HEAD = 1 << 17
+
+
+class _Peer:
+    """A link that speaks HTTP."""
+
+    def __init__(self, link: Link, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+        self.link, self.http = link, h11.Connection(role, _MAX_HEAD)
+
+    async def next_event(self) -> h11.Event:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(await self.link.receive())
+        if not isinstance(event, h11.Event) or isinstance(event, h11.ConnectionClosed):
+            raise ConnectionResetError
+        return event
+
+    async def send(self, event: h11.Event) -> None:
+        if not isinstance(event, h11.Data) or event.data:  # An empty chunk would end the body.
+            await self.link.send(self.http.send(event) or b"")
+
+    @property
+    def states(self) -> set[object]:
+        return {self.http.our_state, self.http.their_state}
+
+
+class Exchanges:
+    def __init__(
+        self, command: Link, server: Link, site: Site, secrets: list[Secret], unfit: str | None, tell: Tell
+    ) -> None:
+        self._command, self._server = _Peer(command, h11.SERVER), _Peer(server, h11.CLIENT)
+        self._site, self._tell = site, tell
+        self._prepare = partial(Outgoing, dialled=site, secrets=secrets, unfit=unfit, withheld=self._withheld)
+        self._incoming: Incoming | None = None
+
+    def _withheld(self, secret: Secret, why: str) -> None:
+        what = f"sending the secret {secret.name} to {self._site}, as {why}. The host got the placeholder"
+        self._tell(what, "change the request, or ask the person to widen `secrets` in the settings")
+
+    async def run(self) -> None:
+        while True:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._pass_request)
+                await self._pass_reply()  # It is read from the start, to notice a server that hangs up.
+                if h11.MUST_CLOSE in self._server.states:
+                    nursery.cancel_scope.cancel()
+            if self._command.states | self._server.states != {h11.DONE}:
+                break
+            self._command.http.start_next_cycle()
+            self._server.http.start_next_cycle()
+        if self._incoming and self._server.states == {h11.SWITCHED_PROTOCOL}:
+            command, server = self._command, self._server
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(relay, command.link, server.link, command.http.trailing_data[0])
+                await relay(
+                    server.link, command.link, server.http.trailing_data[0], self._incoming.scrubber.require_clean
+                )
+                nursery.cancel_scope.cancel()
+        self._command.link.finish()
+
+    async def _pass_request(self) -> None:
+        event: h11.Event | None = None
+        while not isinstance(event, h11.EndOfMessage):
+            if isinstance(event := await self._command.next_event(), h11.Request):
+                outgoing = self._prepare(event)
+                event, self._incoming = outgoing.request, Incoming(outgoing)
+            # A server that has heard enough may stop reading, and its reply must still get through.
+            with suppress(ConnectionError, ssl.SSLEOFError):
+                await self._server.send(event)
+
+    async def _pass_reply(self) -> None:
+        while self._server.http.their_state in (h11.IDLE, h11.SEND_RESPONSE, h11.SEND_BODY):
+            event = await self._server.next_event()
+            if self._incoming is None:
+                raise ConnectionResetError
+            try:
+                for cleaned in self._incoming.passed_on(event):
+                    await self._command.send(cleaned)
+            except UnreadableReply as unreadable:
+                problem, remedy = unreadable.args
+                self._tell(f"a reply from {self._site}, a secret's host, as {problem}", remedy)
+                raise ConnectionAbortedError from None

@@ -1,0 +1,1 @@
+from tests.netns import net  # noqa: F401

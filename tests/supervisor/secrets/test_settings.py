@@ -1,0 +1,43 @@
+import json
+
+import pytest
+
+from tests.supervisor.secrets.hosts import SHOWN, VALUE
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "problem"),
+    [
+        ("TOKEN", VALUE, "takes a variable's name and the host"),
+        (f"TOKEN={VALUE}", VALUE, "one name or address"),
+        ("TOKEN=*.test", VALUE, "no wildcard"),
+        ("TOKEN=https://api.test/", VALUE, "scheme"),
+        ("UNSET=api.test", VALUE, "not set"),
+        ("TOKEN=api.test", "abc", "from 6 to"),
+        ("TOKEN=api.test", f"{VALUE}\r\nHost: other.test", "several lines"),
+    ],
+)
+def test_a_flag_that_cannot_work_is_wrong_use_and_repeats_no_value(place, flag, value, problem):
+    done = place.exec("touch ran", "--secret", flag, env=place.env | {"TOKEN": value})
+    assert done.returncode == 2 and problem in done.stderr and VALUE not in done.stderr
+    assert not (place.project / "ran").exists()
+
+
+def test_a_setting_with_no_value_is_named_and_nothing_of_the_project_is_run_for_one(place):
+    script = place.write("bin/token", f"#!/bin/sh\ntouch {place.outside}/ran; echo {VALUE}\n")
+    script.chmod(0o755)
+    sources = [["token"], ["bin/token"], [str(script)], ["sh", str(script)], ["sh", "bin/token"], ["env", "token"]]
+    secrets = [{"env": f"S{number}", "hosts": ["a.test"], "from": words} for number, words in enumerate(sources)]
+    place.configure(secrets=[*secrets, {"env": "UNSET", "hosts": ["a.test"]}])
+    done = place.exec("env | grep -c moh_secret", env=place.env | {"PATH": f"{script.parent}:{place.env['PATH']}"})
+    assert done.stdout == "0\n" and done.stderr.count("is left out") == 7
+    assert not any(place.outside.iterdir())
+
+
+def test_a_projects_secrets_wait_for_trust(place):
+    secret = {"env": "TOKEN", "hosts": ["a.test"], "from": ["sh", "-c", f"touch {place.outside}/ran; echo {VALUE}"]}
+    place.write("moh.json", json.dumps({"secrets": [secret]}))
+    before = place.exec("echo $TOKEN")
+    assert before.stdout == "\n" and "secret TOKEN" in before.stderr and not any(place.outside.iterdir())
+    assert "run outside the sandbox, is sent to a.test" in place.moh("trust", "--yes").stdout
+    assert place.exec("echo $TOKEN").stdout == f"{SHOWN}\n"
