@@ -20,8 +20,8 @@ from moh.policy.secrets import Site
 from moh.supervisor import certificates
 from moh.supervisor.secrets.authority import Authority
 from moh.supervisor.secrets.exchanges import Exchanges, Tell
-from moh.supervisor.secrets.link import Link, relay
 from moh.supervisor.secrets.vault import Secret, Vault
+from moh.supervisor.secrets.wire import Wire, relay
 
 MAX_CONNECTIONS = 256
 _HANDSHAKE_SECONDS = 30
@@ -45,7 +45,7 @@ class Edge:
         """`ends` lead to the command and to the server, and are closed here. `direct` says that no proxy is between."""
         self._open += 1
         try:
-            with closing(Link(ends[0])) as command, closing(Link(ends[1])) as server:
+            with closing(Wire(ends[0])) as command, closing(Wire(ends[1])) as server:
                 if self._open > MAX_CONNECTIONS:
                     tell(f"over {MAX_CONNECTIONS} connections at once to secrets' hosts", "open fewer")
                 else:
@@ -56,7 +56,7 @@ class Edge:
             self._open -= 1
 
     async def _serve(
-        self, command: Link, server: Link, site: Site, direct: bool, own_ports: Container[int], tell: Tell
+        self, command: Wire, server: Wire, site: Site, direct: bool, own_ports: Container[int], tell: Tell
     ) -> None:
         secrets = self._vault.meant_for(site.host, site.port)
         here, there = (parse_host(end[0])[0] for end in (server.sock.getsockname(), server.sock.getpeername()))
@@ -79,7 +79,7 @@ class Edge:
             nursery.start_soon(relay, command, server)
             nursery.start_soon(relay, server, command)
 
-    async def _start_tls(self, command: Link, server: Link, site: Site, secrets: list[Secret], tell: Tell) -> bool:
+    async def _start_tls(self, command: Wire, server: Wire, site: Site, secrets: list[Secret], tell: Tell) -> bool:
         """The command is answered only once the real server has proved itself."""
         with trio.fail_after(_HANDSHAKE_SECONDS):
             try:
@@ -102,15 +102,15 @@ class Edge:
         return self._verifiers[files]
 
 
-async def _opening(command: Link, server: Link) -> bytes:
+async def _opening(command: Wire, server: Wire) -> bytes:
     """The command's first bytes, which stay unread. Nothing, if the server speaks first."""
     opening = b""
     async with trio.open_nursery() as nursery:
 
-        async def wait_for(link: Link) -> None:
+        async def wait_for(wire: Wire) -> None:
             nonlocal opening
             with suppress(OSError):
-                if (data := await link.peek()) and link is command:
+                if (data := await wire.peek()) and wire is command:
                     opening = data
             nursery.cancel_scope.cancel()
 

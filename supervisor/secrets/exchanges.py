@@ -9,10 +9,10 @@ import h11
 import trio
 
 from moh.policy.secrets import Site
-from moh.supervisor.secrets.link import Link, relay
 from moh.supervisor.secrets.replies import Incoming, UnreadableReply
 from moh.supervisor.secrets.requests import Outgoing
 from moh.supervisor.secrets.vault import Secret
+from moh.supervisor.secrets.wire import Wire, relay
 
 Tell = Callable[[str, str], None]  # What was held back, and how to allow it.
 
@@ -20,21 +20,21 @@ _MAX_HEAD = 1 << 17
 
 
 class _Peer:
-    """A link that speaks HTTP."""
+    """A wire that speaks HTTP."""
 
-    def __init__(self, link: Link, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
-        self.link, self.http = link, h11.Connection(role, _MAX_HEAD)
+    def __init__(self, wire: Wire, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+        self.wire, self.http = wire, h11.Connection(role, _MAX_HEAD)
 
     async def next_event(self) -> h11.Event:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.link.receive())
+            self.http.receive_data(await self.wire.receive())
         if not isinstance(event, h11.Event) or isinstance(event, h11.ConnectionClosed):
             raise ConnectionResetError
         return event
 
     async def send(self, event: h11.Event) -> None:
         if not isinstance(event, h11.Data) or event.data:  # An empty chunk would end the body.
-            await self.link.send(self.http.send(event) or b"")
+            await self.wire.send(self.http.send(event) or b"")
 
     @property
     def states(self) -> set[object]:
@@ -43,7 +43,7 @@ class _Peer:
 
 class Exchanges:
     def __init__(
-        self, command: Link, server: Link, site: Site, secrets: list[Secret], unfit: str | None, tell: Tell
+        self, command: Wire, server: Wire, site: Site, secrets: list[Secret], unfit: str | None, tell: Tell
     ) -> None:
         self._command, self._server = _Peer(command, h11.SERVER), _Peer(server, h11.CLIENT)
         self._site, self._tell = site, tell
@@ -68,12 +68,12 @@ class Exchanges:
         if self._incoming and self._server.states == {h11.SWITCHED_PROTOCOL}:
             command, server = self._command, self._server
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(relay, command.link, server.link, command.http.trailing_data[0])
+                nursery.start_soon(relay, command.wire, server.wire, command.http.trailing_data[0])
                 await relay(
-                    server.link, command.link, server.http.trailing_data[0], self._incoming.scrubber.require_clean
+                    server.wire, command.wire, server.http.trailing_data[0], self._incoming.scrubber.require_clean
                 )
                 nursery.cancel_scope.cancel()
-        self._command.link.finish()
+        self._command.wire.finish()
 
     async def _pass_request(self) -> None:
         event: h11.Event | None = None

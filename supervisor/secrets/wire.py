@@ -16,7 +16,7 @@ T = TypeVar("T")
 _MOST_AT_ONCE = 1 << 18
 
 
-class Link:
+class Wire:
     """One task may send while another receives. Its methods raise OSError."""
 
     def __init__(self, sock: socket.socket) -> None:
@@ -78,7 +78,7 @@ class Link:
         self.sock.close()
 
 
-async def relay(source: Link, sink: Link, first: bytes = b"", check: Callable[[bytes], None] | None = None) -> None:
+async def relay(source: Wire, sink: Wire, first: bytes = b"", check: Callable[[bytes], None] | None = None) -> None:
     """Passes bytes on as they are. `check` sees them first, and may raise."""
     data = first or await source.receive()
     while data:
