@@ -97,6 +97,15 @@ class Accountant(Witness):
         return sample
 
 
+def unused_port():
+    """Below those that the kernel hands out, one of which another test could get while the server is down."""
+    lowest = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    for port in random.SystemRandom().sample(range(1024, lowest), 20):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    pytest.fail("no port is free")
+
+
 def cycle(number, port):
     """Each step's tool and arguments, with the status and a piece of the output that it must have."""
     serve = f"exec {sys.executable} -IS server.py {port}"
@@ -120,8 +129,7 @@ def cycle(number, port):
 def test_many_mixed_steps_leave_only_their_history(place):
     place.write("server.py", SERVER)
     place.write(".env", "TOKEN=none\n")
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
+    port = unused_port()
     length = len(cycle(0, port))
     cycles = max(-(-STEPS // length), 10)
     steps = [step for number in range(cycles) for step in cycle(number, port)]
