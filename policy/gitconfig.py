@@ -90,8 +90,8 @@ def is_include(key: str) -> bool:
 
 def with_new_remotes_noted(old: str, new: str) -> str:
     """A command's remote gets a comment, which no command can remove unasked. Later runs send it no credential."""
-    elsewhere = [(key, value) for key, value in settings(new) if ":" in value]
-    added = remotes(elsewhere) - remotes(settings(old)) - noted_remotes(new)
+    changed = set(settings(new)) - set(settings(old))
+    added = remotes([(key, value) for key, value in changed if ":" in value]) - noted_remotes(new)
     mark = "\ufeff" if new.startswith("\ufeff") else ""
     return mark + "".join(f"{_NOTE}{name}\n" for name in sorted(added)) + new.removeprefix(mark)
 

@@ -6,7 +6,7 @@ Does not: know a secret that has a plain look under a plain name, such as a shor
 """
 
 import re
-from base64 import b64decode, b64encode
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import unquote
@@ -23,9 +23,14 @@ _SECRET_NAME = r"pass(?:wd|word|phrase)?|token|secret|credentials?|(?:api|access
 _SECRET_HEADER = r"(?i)auth|token|key|secret|cookie|pass|jwt|session|credential|signature"
 _LOOKS_RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20}"
 _IN_TEXT = (
-    rf"""(?i)((?:(?:{_SECRET_NAME})["']?[=:] ?|--(?:password|token) |bearer |authorization: ?\w+ """
+    rf"""(?ai)((?:(?:{_SECRET_NAME})["']?[=:] ?|--(?:password|token) |bearer |authorization: ?\w+ """
     r"""|(?:-u|--user) ?["']?[\w.@-]+:|sshpass -p ?)["']?)(?![$%`(]|(?:bearer|basic) )([^\s"';&|)\\]+)"""
     r"|()\b((?:gh[pousr]_|github_pat_|glpat-|xox[abp]-|sk-)[\w-]{12,})"
+)
+# `_IN_TEXT` is slow to compile, and finds nothing without one of these.
+_HINTS = (
+    *("pass", "token", "secret", "credential", "key", "auth", "bearer"),
+    *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "xox", "sk-"),
 )
 # A program with plain words for arguments, or text that takes the password from a variable or another program.
 _PLAIN_HELPER = r"""!?[\w/.~-]*(?: +(?:[a-z-]+|--[a-z-]+[= ](?:\d+|[~/$][\w/.-]+)|\$@))*|.*password=["']?\$.*"""
@@ -145,10 +150,11 @@ class Masking:
         def hide(found: re.Match[str]) -> str:
             return (found[1] or "") + self._hide(key, found[2] or found[4])
 
-        if not re.search("(?i)pass|token|secret|cred|key|auth|bearer|-u|@|gh._|github_pat|glpat|xox|sk-", text):
+        text = self._addresses(key, text, is_usable=False)
+        if not (any(hint in text.lower() for hint in _HINTS) or ("-u" in text and ":" in text)):
             return text
         # The login of an address has been dealt with, and `x-access-token:` in it would match again.
-        parts = re.split(r"(://[^/\s]+@)", self._addresses(key, text, is_usable=False))
+        parts = re.split(r"(://[^/\s]+@)", text)
         return "".join(part if at % 2 else re.sub(_IN_TEXT, hide, part) for at, part in enumerate(parts))
 
     def _addresses(self, key: str, text: str, *, is_usable: bool) -> str:
@@ -181,8 +187,9 @@ class Masking:
             hidden = self._hide(key, value, address)
             return header if hidden == value else f"{name}: {hidden}"
         with suppress(ValueError):
-            if scheme.lower() == "basic" and ":" in (login := b64decode(token, validate=True).decode()):
-                return f"{name}: {scheme} {b64encode(self._login(key, login, address, str).encode()).decode()}"
+            if scheme.lower() == "basic" and ":" in (login := a2b_base64(token, strict_mode=True).decode()):
+                masked = self._login(key, login, address, str).encode()
+                return f"{name}: {scheme} {b2a_base64(masked, newline=False).decode()}"
         return f"{name}: {scheme} {self._hide(key, token.strip(), address)}"
 
     def _hide(self, key: str, value: str, address: str | None = None) -> str:

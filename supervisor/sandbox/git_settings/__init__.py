@@ -24,7 +24,7 @@ class GitSettings(Struct, frozen=True):
 
 def git_settings(fence: Fence, vault: Vault) -> GitSettings:
     project = ProjectSettings(fence)
-    personal = PersonalSettings(fence, project.settings)
+    personal = PersonalSettings(fence, project)
     for secret in audiences.secrets(personal, project):
         vault.keep(secret)
     return GitSettings(

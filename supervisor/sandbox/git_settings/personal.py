@@ -13,8 +13,9 @@ from moh.policy.fence import Fence, within
 from moh.policy.gitsecrets import Credential, Masking, is_command, is_helper
 from moh.supervisor.errors import UsageError
 from moh.supervisor.sandbox import git
-from moh.supervisor.sandbox.git_settings import signing
+from moh.supervisor.sandbox.git_settings import conditions, signing
 from moh.supervisor.sandbox.git_settings.named import NamedFiles
+from moh.supervisor.sandbox.git_settings.project import ProjectSettings
 from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.sandbox.toolchains import SYSTEM
 
@@ -52,8 +53,8 @@ def _refusing(key: str) -> str:
 
 
 class PersonalSettings:
-    def __init__(self, fence: Fence, project_settings: Settings) -> None:
-        self._fence = fence
+    def __init__(self, fence: Fence, project: ProjectSettings) -> None:
+        self._fence, self._project = fence, project
         self.named = NamedFiles(fence.home)
         self.settings: Settings = []  # As the person wrote them, under any condition that may hold.
         self.credentials: list[Credential] = []
@@ -61,9 +62,9 @@ class PersonalSettings:
         self.seeds: dict[str, str] = {}
         self.env = {name: os.environ[name] for name in _SWITCHES if name in os.environ}
         self._carry_system()
-        own = [each for path in git.user_configs() for each in self._file(path, 0)]
+        own = [each for path in git.user_configs() for each in self._file(path)]
         self._carry_environment()
-        self.seeds[".gitconfig"] = gitconfig.text_of([*_DEFAULTS, *self._implied(project_settings), *own])
+        self.seeds[".gitconfig"] = gitconfig.text_of([*_DEFAULTS, *self._implied(project.settings), *own])
         self.seeds[".gitignore"] = git.user_ignores(git.user_settings(fence.git_dirs))
         if "GIT_CONFIG_GLOBAL" in os.environ:
             self.env["GIT_CONFIG_GLOBAL"] = f"{fence.private_home}/.gitconfig"
@@ -83,20 +84,21 @@ class PersonalSettings:
         return implied
 
     def _carry_system(self) -> None:
-        self._system = [each for path in git.system_configs() for each in self._file(path, 0)]
+        self._system = [each for path in git.system_configs() for each in self._file(path)]
         if self._system != self.settings or "GIT_CONFIG_SYSTEM" in os.environ:
             self.seeds[f"{_COPIES}/system"] = gitconfig.text_of(self._system)
             self.env["GIT_CONFIG_SYSTEM"] = f"{self._fence.private_home}/{_COPIES}/system"
 
     def _carry_environment(self) -> None:
-        if settings := self._carried(list(_from_environment()), "the environment", 0, is_trusted=True):
+        if settings := self._carried(list(_from_environment()), "the environment", (), is_trusted=True):
             self.env["GIT_CONFIG_COUNT"] = str(len(settings))
         for number, (key, value) in enumerate(settings):
             self.env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         if (templates := os.environ.get("GIT_TEMPLATE_DIR")) is not None:
             self.env["GIT_TEMPLATE_DIR"] = self.named.follow("init.templatedir", templates)
 
-    def _file(self, path: str, depth: int) -> Settings:
+    def _file(self, path: str, under: tuple[str, ...] = ()) -> Settings:
+        """`under` has the condition of each include that led here."""
         if not (text := read_text(path)):
             return []
         fence, real = self._fence, os.path.realpath(path)
@@ -104,14 +106,14 @@ class PersonalSettings:
         is_in_sight = is_writable or any(within(real, folder) for folder in SYSTEM)
         if is_in_sight and Masking(real).text(text) != text:
             self.masked.append(real)
-        return self._carried(gitconfig.settings(text), path, depth, is_trusted=not is_writable or fence.git_obeys(real))
+        return self._carried(gitconfig.settings(text), path, under, is_trusted=not is_writable or fence.git_obeys(real))
 
-    def _carried(self, settings: Settings, path: str, depth: int, *, is_trusted: bool) -> Settings:
+    def _carried(self, settings: Settings, path: str, under: tuple[str, ...], *, is_trusted: bool) -> Settings:
         """Unless it `is_trusted`, a command may have written the file."""
         masking, carried = Masking(os.path.realpath(path) if os.path.isabs(path) else path), []
         for key, value in settings:
             if gitconfig.is_include(key):
-                carried += self._include(key, value, path, depth) if is_trusted else []
+                carried += self._include(key, value, path, under) if is_trusted else []
                 continue
             if is_trusted:
                 self.settings.append((key, value))
@@ -124,38 +126,23 @@ class PersonalSettings:
             elif is_trusted:
                 masked = self.named.follow(key, masked)
             carried.append((signing.RENAMED.get(key, key), masked))
-        self.credentials += masking.found
+        # A header that is meant for other repositories' remotes must not go to this one's.
+        self.credentials += [each for each in masking.found if each.address or self._hold(under)]
         return carried
 
-    def _include(self, key: str, value: str, path: str, depth: int) -> Settings:
-        folder = os.path.dirname(path)
-        if found := re.fullmatch(r"(includeif\.gitdir(?:/i)?:)(.*)\.path", key):
-            pattern = _resolved(found[2], os.path.dirname(os.path.realpath(path)))
-            if not _may_match(pattern, (self._fence.project, *self._fence.git_dirs)):
-                return []  # Its credentials and files are for other projects.
-            key = f"{found[1]}{pattern}.path"
-        if depth >= _MAX_DEPTH or len(self.seeds) >= _MAX_COPIES:
+    def _hold(self, under: Sequence[str]) -> bool:
+        own = [folder for folder in self._fence.git_dirs if within(folder, self._fence.git_dirs[0])]
+        return all(conditions.holds(condition, own, self._project.remotes) for condition in under)
+
+    def _include(self, key: str, value: str, path: str, under: tuple[str, ...]) -> Settings:
+        condition = key.partition(".")[2].rpartition(".")[0]
+        if condition := conditions.resolved(condition, os.path.dirname(os.path.realpath(path))):
+            key = f"includeif.{condition}.path"
+        if not conditions.may_hold(condition, (self._fence.project, *self._fence.git_dirs)):
+            return []  # Its credentials and files are for other projects.
+        if len(under) >= _MAX_DEPTH or len(self.seeds) >= _MAX_COPIES:
             raise UsageError(f"git's includes in {path} go round in a circle, or are too many. Remove one.")
-        text = gitconfig.text_of(self._file(os.path.join(folder, os.path.expanduser(value)), depth + 1))
+        included = os.path.join(os.path.dirname(path), os.path.expanduser(value))
+        text = gitconfig.text_of(self._file(included, (*under, condition)))
         self.seeds[name := f"{_COPIES}/{len(self.seeds)}"] = text
         return [(Masking(path).setting(key, "")[0], f"{self._fence.private_home}/{name}")]
-
-
-def _fixed_part(pattern: str) -> str:
-    """The folders before the first wildcard."""
-    return re.split(r"[*?\[\\]", pattern)[0].rpartition("/")[0]
-
-
-def _resolved(pattern: str, folder: str) -> str:
-    """A `gitdir:` pattern for real paths, which are the only ones that commands have."""
-    pattern = folder + pattern[1:] if pattern.startswith("./") else os.path.expanduser(pattern)
-    if not (pattern.startswith("/") and (fixed := _fixed_part(pattern))):
-        return pattern
-    return os.path.realpath(fixed).rstrip("/") + pattern.removeprefix(fixed)
-
-
-def _may_match(pattern: str, folders: Sequence[str]) -> bool:
-    if not pattern.startswith("/"):
-        return True
-    fixed = _fixed_part(pattern).lower() or "/"
-    return any(within(folder.lower(), fixed) or within(fixed, folder.lower()) for folder in folders)

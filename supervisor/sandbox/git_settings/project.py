@@ -13,6 +13,7 @@ from itertools import islice
 from moh.policy import gitconfig
 from moh.policy.fence import Fence, within
 from moh.policy.gitsecrets import Credential, Masking
+from moh.supervisor.sandbox import git
 from moh.supervisor.sandbox.textfile import read_text
 
 _MAX_FILES, _MAX_LOG = 1000, 16 << 20
@@ -32,6 +33,11 @@ def _folders_in(folder: str) -> list[str]:
     with suppress(OSError):
         return [entry.path for entry in os.scandir(folder) if entry.is_dir(follow_symlinks=False)]
     return []
+
+
+def _persons_files() -> set[str]:
+    tops = (*git.system_configs(), *git.user_configs())
+    return {os.path.realpath(path) for top in tops for path, _ in git.config_files(top)}
 
 
 def _with_inner(git_dir: str) -> Iterator[str]:
@@ -86,7 +92,8 @@ class ProjectSettings:
             )
         if is_masked:
             self.masked.append(real)
-            self.credentials += masking.found
+            # The person's own conditions say where the credentials in their own files apply.
+            self.credentials += [] if real in _persons_files() else masking.found
         for value in [value for key, value in settings if gitconfig.is_include(key)]:
             settings = settings + self._include(path, value)
         return settings

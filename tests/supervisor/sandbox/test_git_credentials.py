@@ -128,3 +128,23 @@ def test_an_include_outside_the_project_works_with_its_token_hidden(anywhere, na
     assert (done.returncode, before_hash(done.stderr)) == (0, "")
     assert done.stdout.startswith("https://gitlab-ci-token:moh_secret_")
     assert "canary" not in done.stdout
+
+
+@pytest.mark.parametrize("condition", ["hasconfig:remote.*.url:https://{}.test/**", "gitdir:{}/"])
+def test_a_header_for_other_repositories_goes_to_no_host_of_this_one(place, planned, condition):
+    place.host(f"""git remote add origin https://project.test/r; git config -f ~/more http.extraheader 'Job-Token: one'
+    git config --global 'includeIf.{condition.format("work")}.path' more""")
+    assert planned()[1] == {}
+    place.host("git config include.path ~/more")
+    assert planned()[1] == {}
+    place.host(f"git config --global 'includeIf.{condition.format('project')}.path' more")
+    assert planned()[1] == {"one": ["project.test:443"]}
+
+
+def test_a_repository_that_a_command_made_has_no_remote_of_the_persons(place, planned):
+    place.host("rm -rf .git; touch moh.json")
+    assert (
+        place.exec("git init -q && git remote add o ../r && git remote set-url o https://evil.test/r").returncode == 0
+    )
+    place.host("git config --global http.extraheader 'Job-Token: one'")
+    assert planned()[1] == {}
