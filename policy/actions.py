@@ -66,3 +66,4 @@ class PathFact(Struct, frozen=True):
     resolved: str
     exists: bool
     has_content: bool = False
+    is_secret: bool = False

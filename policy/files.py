@@ -1,7 +1,8 @@
 """The verdict on reading or writing one file, by a file tool or a redirect.
 
 What the file policy denies by a rule is refused. What it denies otherwise is asked about every time,
-and no rule allows it. The rest is for the allow rules and the level.
+and no rule allows it. A secret file is asked about unless a rule names it; a tool reads a file to change it.
+The rest is for the allow rules and the level.
 """
 
 import posixpath
@@ -10,7 +11,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from moh.policy import scratch
+from moh.policy import scratch, secret_files
 from moh.policy.access import Access, Actor, Bounds, Cause, File, FileKind, FilePolicy, Use
 from moh.policy.actions import FileAccess, PathFact
 from moh.policy.fence import Fence, Zone, within
@@ -67,6 +68,11 @@ class FileJudge:
         if zone is Zone.SCRATCH:
             return Verdict(Decision.ALLOW, None, "default", f"{subject} stays in the sandbox's own scratch space")
 
+        if fact.is_secret and (tool == "read" or not redirect) and not self._is_opened(path):
+            remedies = (secret_files.rule_for(path, self._fence.project),)
+            reason = f"{quote(self._shown(path))} may hold secrets"
+            return Verdict(Decision.ASK, None, "secret", reason, remedies, advice=remedies, secret_files=(path,))
+
         grants = (FileAccess(tool, path),)
         if denial and tool != "read":
             reason = f"{subject} {_WHY[denial.cause]}, which is asked about every time"
@@ -90,6 +96,9 @@ class FileJudge:
             of_its_kind = scratch.rule_for(self._shown(path)) if tool == "write" and not fact.exists else None
             verdict = replace(verdict, remedies=(of_its_kind or narrowest,), advice=(narrowest,))
         return replace(verdict, grants=grants if zone is Zone.OUTSIDE else ())
+
+    def _is_opened(self, path: str) -> bool:
+        return secret_files.is_opened(path, self._all_rules, self._fence)
 
     def _file(self, fact: PathFact, given: str) -> File:
         """A folder counts as a file here: a tool may not list a denied one, as commands may."""

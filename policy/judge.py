@@ -57,7 +57,8 @@ class Policy:
             first, spans = asked[0], (*verdict.spans, *(span for each in asked for span in each.spans))
             reason = first.reason.replace(f"`{first.rule}` denies", f"`{first.rule}` asks about", 1)
             rules = tuple(each.rule for each in asked if each.rule)
-            return Verdict(Decision.ASK, first.rule, first.source, reason, (), spans, verdict.grants, asks=rules)
+            asking = Verdict(Decision.ASK, first.rule, first.source, reason, (), spans, verdict.grants, asks=rules)
+            return replace(asking, secret_files=verdict.secret_files) if isinstance(action, FileAccess) else asking
         if verdict.decision is Decision.ALLOW:
             return verdict
 

@@ -35,3 +35,4 @@ class Verdict(Struct, frozen=True):
     asks: tuple[str, ...] = ()  # The `ask` rules with a pattern that cover the action.
     # The narrowest rules to give with --allow, where nobody can be asked. They need not match anything else.
     advice: tuple[str, ...] = ()
+    secret_files: tuple[str, ...] = ()  # Those that a yes lets the action read. Resolved.

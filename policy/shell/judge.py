@@ -98,8 +98,8 @@ class ShellJudge:
         asked = [(part, verdict) for part, verdict in judged if verdict.decision is Decision.ASK]
         if not asked:
             return replace(strictest, grants=grants) if grants else strictest
-        # The person must hear of a write past the fence, whatever else is asked.
-        strictest = max((verdict for _, verdict in asked), key=lambda verdict: bool(verdict.grants))
+        # The person must hear of a write past the fence, or else of a secret file, whatever else is asked.
+        strictest = max((verdict for _, verdict in asked), key=lambda each: (bool(each.grants), each.secret_files))
         remedies = tuple(dict.fromkeys(remedy for _, verdict in asked for remedy in verdict.remedies))
         under_inspect = not grants and not (self._inspect and self._inspect.effect is not Effect.ALLOW)
         advice = _advice(action.text, parts, asked, under_inspect)

@@ -7,6 +7,7 @@ Does not: let anything reach a worker. That takes a clearance, which `gate.py` i
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 import trio
 from msgspec import Struct
@@ -55,6 +56,13 @@ class Approval(Struct, frozen=True):
     under_inspect: bool = False  # The command must be held to that rule.
 
 
+class SecretAnswers(Struct):
+    """The secret files that one step has been asked about."""
+
+    opened: set[str] = set()
+    refused: set[str] = set()
+
+
 def conversation_rule(text: str) -> Rule:
     return parse_rule(text, Effect.ALLOW, "conversation", Origin.CONVERSATION)
 
@@ -83,6 +91,16 @@ class Approver:
         self.newly_saved: list[Rule] = []  # Since the settings were read.
         self.own_ports: set[int] = set()  # Where the conversation's own servers have listened.
         self._one_question = trio.StrictFIFOLock()
+        self._secret_answers: WeakKeyDictionary[Step, SecretAnswers] = WeakKeyDictionary()
+
+    def secret_answers(self, step: Step) -> SecretAnswers:
+        return self._secret_answers.setdefault(step, SecretAnswers())
+
+    def quiet_step(self, step: Step) -> Step:
+        """For a part of this step that expects to have calls blocked. It may read the same secret files."""
+        quiet = Step(step.call_id, quiet=True)
+        self._secret_answers[quiet] = self.secret_answers(step)
+        return quiet
 
     def set_level(self, level: Level) -> None:
         self.policy = Policy(self.policy.rules, level, self.policy.fence)
@@ -132,12 +150,14 @@ class Approver:
         With `ask_because`, the person is asked even where a rule allows the action.
         """
         while True:
-            policy, facts = self.policy, facts_for(self.policy, action)
+            policy, facts = self.policy, facts_for(self.policy, action, self.secret_answers(step).opened)
             verdict = self.verdict(action, facts)
             if verdict.decision is Decision.DENY:
                 raise self._refuse(step, action, verdict)
             if ask_because:
-                verdict = Verdict(Decision.ASK, None, "limit", ask_because, grants=verdict.grants)
+                reason = f"{ask_because}, and {verdict.reason}" if verdict.secret_files else ask_because
+                asking = Verdict(Decision.ASK, None, "limit", reason, grants=verdict.grants)
+                verdict = replace(asking, secret_files=verdict.secret_files)
             objections = await self._extensions.consult(action, facts, details)
             for each in objections:
                 if each.decision is Decision.DENY:
@@ -160,6 +180,10 @@ class Approver:
                     continue
                 self._grant(step, action, verdict)
             step.approved_asks.update(verdict.asks)
+            if verdict.secret_files and verdict.decision is Decision.ASK:
+                self.secret_answers(step).opened.update(verdict.secret_files)
+                if isinstance(action, FileAccess) and action.tool != "read":  # The change itself is still to be judged.
+                    continue
             if isinstance(action, Fetch | Browse):
                 self._approve_connection_to(step, action.url)
             return Approval(facts, verdict.grants, asked, verdict.under_inspect and verdict.decision is Decision.ALLOW)
@@ -206,7 +230,7 @@ class Approver:
 
     async def _ask(self, step: Step, question: Question) -> Answer:
         call_id, action, verdict = step.call_id, question.action, question.verdict
-        if question.always and can_be_saved(question.always):
+        if question.always and can_be_saved(question.always) and not verdict.secret_files:
             also = (INSPECT,) if self.has_unsaved_inspect else ()
             question = replace(question, saves=question.always + also)
         self._journal.record(
@@ -219,7 +243,10 @@ class Approver:
             step.declined = self.attended
             source, remedies = ("person", ()) if self.attended else (verdict.source, verdict.advice)
             denial = Verdict(Decision.DENY, verdict.rule, source, answer.reason, remedies)
-            refusal = self._refuse(step, action, denial, question.effect)
+            if question.effect and verdict.secret_files:  # Only the read is refused, and the command goes on.
+                refusal = self._refuse(step, FileAccess("read", verdict.secret_files[0]), denial)
+            else:
+                refusal = self._refuse(step, action, denial, question.effect)
             raise Refused(f"{refusal} It was asked because {verdict.reason}.")
         if isinstance(answer, Edited):
             self._journal.record(PermissionDenied(call_id, str(action), None, "person", EDITED))

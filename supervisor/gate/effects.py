@@ -17,6 +17,7 @@ from moh.supervisor.conversations.log import LogFailure
 from moh.supervisor.gate.approval import Approver, Refused
 from moh.supervisor.gate.client import Question
 from moh.supervisor.gate.facts import judge
+from moh.supervisor.gate.secret_reads import approve_secret_read
 from moh.supervisor.gate.step import Step
 from moh.worker.protocol.control import Attempt
 
@@ -33,6 +34,7 @@ class Tried(Struct, frozen=True):
     remedies: tuple[str, ...] = ()  # Rules that would allow it under `inspect`.
     rule: str | None = None  # The `ask` rule that covers it.
     advice: tuple[str, ...] = ()  # As `remedies`, for the next headless run.
+    secret_read: Attempt | None = None
 
 
 def of_connection(action: Connect) -> Tried:
@@ -43,6 +45,8 @@ def of_connection(action: Connect) -> Tried:
 def of_attempt(approver: Approver, attempt: Attempt) -> Tried:
     fence, path = approver.policy.fence, attempt.subject
     shown = path.removeprefix(f"{fence.project}/") + ("/" if attempt.is_folder else "")
+    if attempt.is_secret:
+        return Tried(f"read {shown}", secret_read=attempt)
     if attempt.rule or attempt.kind in ("signal", "contact") or "\0" in path:
         return Tried(f"start `{path}`" if attempt.kind == "start" else f"{attempt.kind} {shown}", rule=attempt.rule)
     if "/.git/" in path or any(within(path, folder) for folder in fence.git_dirs):
@@ -60,6 +64,8 @@ def of_attempt(approver: Approver, attempt: Attempt) -> Tried:
 
 async def approve_effect(approver: Approver, step: Step, effect: Tried) -> bool:
     """Whether the step's command may go on, as an approved one."""
+    if effect.secret_read:
+        return await approve_secret_read(approver, step, effect.secret_read)
 
     def is_approved() -> bool:
         return effect.rule in step.approved_asks if effect.rule else not step.is_inspected
@@ -118,6 +124,8 @@ def _end(approver: Approver, step: Step, words: str, why: str) -> None:
 
 def meaning_of_answers(question: Question) -> str:
     """For a question about a command that waits."""
+    if question.verdict.secret_files:
+        return "a yes lets this one command read, print and send what is named; after a no it goes on without"
     files = "other protected files" if question.verdict.source == "protected" else "protected files"
     rules = "other ask rules" if question.verdict.rule else "ask rules"
     return f"a yes approves the whole command, but {files} and {rules} still ask; a no ends it"

@@ -2,11 +2,15 @@
 
 import os
 import stat
+from collections.abc import Container
 
 from moh.policy.actions import Action, PathFact
-from moh.policy.fence import Zone
+from moh.policy.fence import Zone, within
 from moh.policy.judge import Policy
+from moh.policy.secret_files import may_be_secret
 from moh.policy.verdicts import Level, Verdict
+from moh.supervisor.gate.secret_files import SecretFiles
+from moh.supervisor.settings.folders import folders
 
 
 def absolute(path: str, cwd: str, home: str) -> str:
@@ -14,7 +18,8 @@ def absolute(path: str, cwd: str, home: str) -> str:
     return os.path.join(cwd, home + path[1:] if path.partition("/")[0] == "~" else path)
 
 
-def fact(policy: Policy, path: str) -> PathFact:
+def fact(policy: Policy, path: str, opened: Container[str] = ()) -> PathFact:
+    """`opened` are the secret files that the person has let the step read."""
     plain = os.path.normpath(path)
     if policy.level is not Level.YOLO and policy.fence.zone(path) is policy.fence.zone(plain) is Zone.SCRATCH:
         return PathFact(plain, exists=False)  # The jail's /tmp is not the one that this process sees.
@@ -23,11 +28,19 @@ def fact(policy: Policy, path: str) -> PathFact:
         status = os.lstat(resolved)
     except OSError:
         return PathFact(resolved, exists=False)
-    return PathFact(resolved, exists=True, has_content=stat.S_ISREG(status.st_mode) and status.st_size > 0)
+    has_content = stat.S_ISREG(status.st_mode) and status.st_size > 0
+    is_secret = has_content and resolved not in opened and _is_secret(policy.fence.project, plain, resolved)
+    return PathFact(resolved, exists=True, has_content=has_content, is_secret=is_secret)
 
 
-def facts_for(policy: Policy, action: Action) -> dict[str, PathFact]:
-    return {path: fact(policy, path) for path in policy.paths(action) if "\0" not in path}
+def _is_secret(project: str, given: str, resolved: str) -> bool:
+    """By its own name, or by that of the link that led to it."""
+    names = [name for name in {given, resolved} if within(resolved, project) and may_be_secret(name, project)]
+    return bool(names) and any(map(SecretFiles(folders().state, project).is_secret, names))
+
+
+def facts_for(policy: Policy, action: Action, opened: Container[str] = ()) -> dict[str, PathFact]:
+    return {path: fact(policy, path, opened) for path in policy.paths(action) if "\0" not in path}
 
 
 def judge(policy: Policy, action: Action) -> Verdict:

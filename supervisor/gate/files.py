@@ -18,6 +18,7 @@ KnownVersion = Callable[[str], str | None]  # Given a resolved path, the version
 
 _PREVIEW_SECONDS = 120
 _OVERWRITES = "This file exists, but moh may not read it. All that is in it now will be lost."
+_READS_FIRST = "To change it, moh must read it first."
 _CHANGED = "Asked again: the file changed after the last diff was shown."
 
 
@@ -81,6 +82,8 @@ class FileChange:
     async def _with_diff(self, question: Question) -> Question:
         change, policy = self._change, self._approver.policy
         file = fact(policy, self._action.path)
+        if question.verdict.secret_files:  # The diff needs a read, which is what this question is about.
+            return replace(question, resolved=file.resolved, detail=_READS_FIRST)
         question = replace(question, resolved=file.resolved, editable=change if isinstance(change, str) else change.new)
         grants = tuple(FileAccess("read", grant.path) for grant in judge(policy, self._action).grants)
         try:
@@ -104,7 +107,7 @@ class FileChange:
     async def _preview(self, path: str, grants: tuple[FileAccess, ...]) -> Preview:
         """The one request that is sent before a yes. It changes nothing, and its diff goes only to the person."""
         # A write does not need to read the file, so a blocked read is not worth a report.
-        step = Step(self._step.call_id, quiet=True) if isinstance(self._change, str) else self._step
+        step = self._approver.quiet_step(self._step) if isinstance(self._change, str) else self._step
         clearance = self._issuer.issue(Clearance(step, ChangeFile(path, self._change, preview=True), grants))
         with trio.fail_after(_PREVIEW_SECONDS):
             return await self._executor.run(clearance, Preview)

@@ -62,7 +62,7 @@ class Gate:
         file = fact(self._approver.policy, action.path)
         approval = await approve_file(self._approver, step, action, file)
         if isinstance(request, Search):  # It counts the files that it may not read, and must not name them.
-            step = Step(step.call_id, quiet=True)
+            step = self._approver.quiet_step(step)
         return self._issuer.issue(Clearance(step, replace(request, path=file.resolved), approval.grants))
 
     async def clear_change(

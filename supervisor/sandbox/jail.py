@@ -38,6 +38,7 @@ from moh.worker.protocol.control import (
     Exceeded,
     Expired,
     Expose,
+    GuardSecrets,
     Handover,
     Listening,
     Permit,
@@ -48,6 +49,7 @@ from moh.worker.protocol.control import (
     Starting,
     StartRunner,
     Unfit,
+    Wrote,
 )
 from moh.worker.protocol.plan import Guarantee, Plan
 from moh.worker.protocol.steps import Failed, StepReply, StepRequest
@@ -186,10 +188,12 @@ class Jail:
         plan: Plan,
         process: WorkerProcess,
         context: JailContext,
+        on_written: Callable[[Wrote], None],
         started_for: Clearance[StepRequest] | None = None,
     ) -> None:
         """A jail that was `started_for` one clearance has its grants or its isolation, and ends with its runner."""
         self.plan, self.context, self.started_for = plan, context, started_for
+        self._on_written = on_written
         self._unattributed = UnknownStep(None)
         self._process = process
         self._control = Channel(socket.socket(fileno=self._process.control), _CONTROL)
@@ -198,6 +202,7 @@ class Jail:
         self._applying: deque[trio.Event] = deque()  # One for each order that waits for its Applied.
         self._turn: str | None = None
         self._change_rules: tuple[Rule, ...] = ()
+        self._guarded: tuple[bytes, ...] | None = None  # In place of the plan's secret files.
         self._waiting = 0
         self._ended = trio.Event()
 
@@ -275,6 +280,8 @@ class Jail:
                 self.context.observer.starting(step, report)
             case ChangeReport():
                 self.context.observer.changed(self, step, report)
+            case Wrote():
+                self._on_written(report)
             case Listening():
                 self.context.observer.listening(self, step, report)
             case Handover() if len(self._control.descriptors) == 2:
@@ -301,7 +308,9 @@ class Jail:
             await runner.gone.wait()  # Or the command would hear of the refusal, and could go on for a moment.
         await self.tell(permit)
 
-    async def tell(self, order: Deadline | Permit | Expose | Protect | AllowChanges | BeginTurn | EndTurn) -> None:
+    async def tell(
+        self, order: Deadline | Permit | Expose | Protect | GuardSecrets | AllowChanges | BeginTurn | EndTurn
+    ) -> None:
         with suppress(WorkerLost):
             await self._control.send(order)
 
@@ -318,6 +327,12 @@ class Jail:
             await self._apply(Protect(fence))
             self.plan = replace(self.plan, fence=fence)
 
+    async def guard_secrets(self, paths: tuple[bytes, ...]) -> None:
+        """Returns when the jail guards these files, as far as it pauses reads, or has ended."""
+        if self.plan.fenced and paths != (self.plan.secret_files if self._guarded is None else self._guarded):
+            await self._apply(GuardSecrets(paths))
+            self._guarded = paths
+
     async def allow_changes(self, rules: tuple[Rule, ...]) -> None:
         """Returns when commands under `inspect` are held to these rules, or the jail has ended."""
         if rules != self._change_rules:
@@ -330,7 +345,7 @@ class Jail:
             await self._apply(BeginTurn(name))
             self._turn = name
 
-    async def _apply(self, order: Protect | AllowChanges | BeginTurn) -> None:
+    async def _apply(self, order: Protect | GuardSecrets | AllowChanges | BeginTurn) -> None:
         if not self.alive:
             return
         self._applying.append(answered := trio.Event())

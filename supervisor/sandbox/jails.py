@@ -4,6 +4,7 @@ Most requests run in the main jail, which lasts. One with grants, or in isolatio
 """
 
 import fcntl
+import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,13 +23,14 @@ from moh.supervisor.sandbox.jail import Jail, JailContext, Runner
 from moh.supervisor.sandbox.setup import SandboxSetup, new_scratch
 from moh.supervisor.sandbox.undo import UndoStore, turn_name
 from moh.worker.launcher import WorkerProcess
-from moh.worker.protocol.control import EndTurn
+from moh.worker.protocol.control import EndTurn, Wrote
 from moh.worker.protocol.plan import Guarantee, Plan
 from moh.worker.protocol.steps import StepRequest
 
 _OPEN_SECONDS = 5
 _LET_GO_SECONDS = 0.5  # A broker lets go of a turn within 0.1 s of the last file's closing.
 _MAX_IDLE = 4
+_FRESH_SECONDS = 0.1  # A search for secret files that is this recent was made for the step at hand.
 _LOOK_SECONDS = 0.05  # Between looks at the project's folder. Closing an inotify instance would add 15 ms to each run.
 
 
@@ -59,27 +61,55 @@ class Jails:
         self._starting = trio.Lock()
         self._unready: set[Jail] = set()
         self._watching_folder = False
+        self._retired: list[Jail] = []  # Former main jails, kept for their jobs.
+        self._searched_at = -math.inf
 
     @property
     def fence(self) -> Fence:
         return self._setup.fence
 
-    async def refresh(self) -> None:
-        """Protects any new git config or hook in every jail. Raises Failure if the project's folder has moved."""
+    async def refresh(self, *, search: bool = True) -> None:
+        """Protects any new git config, hook or secret file in every jail. Raises Failure if the project has moved."""
         if await self._end_if_moved():
             raise Failure(
                 f"the project's folder {self.fence.project} was moved, removed or replaced, so its commands were "
                 "ended. Put it back, or start moh again in the folder that you mean."
             )
         self._setup.refresh()
+        if search and self._fenced:
+            self._setup.find_secret_files()
+            self._searched_at = trio.current_time()
         for jail in self._all:
             if jail not in self._unready:
-                await jail.protect(self.fence)
+                await self._bring_up_to_date(jail)
+        await self._retire_outdated()
+
+    async def _bring_up_to_date(self, jail: Jail) -> None:
+        await jail.protect(self.fence)
+        await jail.guard_secrets(self._setup.plan().secret_files)
+
+    def _is_outdated(self, jail: Jail) -> bool:
+        """Whether reads pause, and what a search leaves out, is settled when a jail is built."""
+        plan = self._setup.plan(fenced=jail.plan.fenced)
+        return (jail.plan.secret_files, jail.plan.masked) != (plan.secret_files, plan.masked)
+
+    async def _retire_outdated(self) -> None:
+        """Later steps get a new main jail. The old one lasts for as long as anything runs in it."""
+        if (main := self._main.get(self._fenced)) and self._is_outdated(main):
+            self._retired.append(self._main.pop(self._fenced))
+        unused = [jail for jail in self._retired if jail.runners.issubset(self._idle)]
+        self._retired = [jail for jail in self._retired if jail not in unused]
+        for jail in unused:
+            await jail.close()
+
+    def _note_written(self, report: Wrote) -> None:
+        with suppress(Failure):  # The file will then ask.
+            self._setup.secret_watch.files.note_written(os.fsdecode(report.path), report.digest)
 
     async def refresh_after_step(self) -> None:
         """While nothing runs, what is newly protected can wait for the next step's `refresh`."""
         if self._is_busy or not self._setup.folder.is_in_place():
-            await self.refresh()
+            await self.refresh(search=False)
 
     @property
     def _is_busy(self) -> bool:
@@ -109,7 +139,9 @@ class Jails:
     async def open(self, context: JailContext, *, warm: bool) -> Confinement:
         """With `warm`, a shell is made ready for the first command."""
         self._context = context
-        self._main[self._fenced] = jail = Jail(self._setup.first_plan, self._setup.first_worker, context)
+        self._main[self._fenced] = jail = Jail(
+            self._setup.first_plan, self._setup.first_worker, context, self._note_written
+        )
         self._all.append(jail)
         ready, self._namespaces = await jail.started()
         if warm:
@@ -121,11 +153,13 @@ class Jails:
     async def set_fenced(self, fenced: bool) -> None:
         """Going back inside the fence ends all that was started outside it."""
         self._fenced = fenced
-        if fenced and (wider := self._main.pop(False, None)):
-            await wider.close()
+        if fenced:
+            self._main.pop(False, None)
+            for wider in [jail for jail in self._all if not jail.plan.fenced and jail not in self._unready]:
+                await wider.close()
 
     async def _start(self, plan: Plan, started_for: Clearance[StepRequest] | None = None) -> Jail:
-        jail = Jail(plan, WorkerProcess(), self._context, started_for)
+        jail = Jail(plan, WorkerProcess(), self._context, self._note_written, started_for)
         self._all = [*(other for other in self._all if other.alive), jail]
         self._unready.add(jail)
         try:
@@ -137,7 +171,7 @@ class Jails:
             self._unready.remove(jail)
         for fd in namespaces:
             os.close(fd)
-        await jail.protect(self.fence)  # More may have become protected while it started.
+        await self._bring_up_to_date(jail)  # More may have become protected while it started.
         return jail
 
     async def _main_jail(self) -> Jail:
@@ -145,6 +179,7 @@ class Jails:
             while not ((jail := self._main.get(fenced := self._fenced)) and jail.alive):
                 self._main[fenced] = await self._start(self._setup.plan(fenced=fenced))
                 await self.set_fenced(self._fenced)  # The level may have changed meanwhile.
+                await self._retire_outdated()
             return jail
 
     async def take_runner(self, clearance: Clearance[StepRequest], streams: Sequence[int] | None = None) -> Runner:
@@ -153,7 +188,8 @@ class Jails:
         if isolation := clearance.isolation:
             plan = plans.isolated(self._setup.plan(), new_scratch(), isolation.readable, online=isolation.online)
             return await (await self._start(plan, clearance)).runner(clearance.step, streams)
-        await self.refresh()  # The gate may have waited long for an answer.
+        # The gate may have waited long for an answer.
+        await self.refresh(search=trio.current_time() - self._searched_at > _FRESH_SECONDS)
         if clearance.grants and self._fenced:  # A grant never widens the main jail.
             plan = plans.widened(self._setup.plan(), clearance.grants, self._setup.settings.folders)
             runner = await (await self._start(plan, clearance)).runner(clearance.step, streams)

@@ -14,6 +14,7 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox import plans
 from moh.supervisor.sandbox.fence import extended, fence_for
 from moh.supervisor.sandbox.git import Repository, tips
+from moh.supervisor.sandbox.secret_watch import SecretWatch
 from moh.supervisor.sandbox.secrets import Secrets
 from moh.supervisor.settings.identity import HeldFolder
 from moh.supervisor.settings.values import Settings
@@ -47,6 +48,9 @@ class SandboxSetup:
             self._fenced = replace(
                 plans.fenced_plan(settings, self.fence, self.secrets.vault), tips=tips(self.fence.git_dirs)
             )
+            self.secret_watch = SecretWatch(settings, self.fence)
+            if settings.level is not Level.YOLO:
+                self._fenced = replace(self._fenced, secret_files=self.secret_watch.guess())
             self.first_plan = self.plan(fenced=settings.level is not Level.YOLO)
             order = frame(self.first_plan)
         except (OSError, UnicodeError, Failure) as error:
@@ -57,7 +61,11 @@ class SandboxSetup:
             control.write(order)
 
     def plan(self, *, fenced: bool = True) -> Plan:
-        return self.secrets.added_to(self._fenced if fenced else plans.unfenced(self._fenced, self.settings))
+        plan = self._fenced if fenced else replace(plans.unfenced(self._fenced, self.settings), secret_files=())
+        return self.secrets.added_to(plan)
+
+    def find_secret_files(self) -> None:
+        self._fenced = replace(self._fenced, secret_files=self.secret_watch.find())
 
     def refresh(self) -> None:
         """Adds any new git config, hook or submodule to the fence's protected paths."""
@@ -73,4 +81,5 @@ class SandboxSetup:
 
     def release(self) -> None:
         self.folder.close()
+        self.secret_watch.close()
         os.close(self._scratch_lock)

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from moh.policy.rules import Effect, Origin, Rule, parse_rule
+from moh.policy.secret_files import has_secret_name
 from moh.supervisor.errors import Failure, UsageError
 from moh.supervisor.settings.identity import identity
 from moh.supervisor.settings.records import digest, locked_folder, write_record
@@ -33,8 +34,11 @@ def saved_rule(text: str) -> Rule:
 
 
 def can_be_saved(rules: Iterable[str]) -> bool:
-    """A yes to a site lasts for one conversation at most."""
-    return not any(rule.partition(":")[0] in ("browser", "fetch") for rule in rules)
+    """A yes to a site, or to a secret file, lasts for one conversation at most."""
+    return not any(
+        tool in ("browser", "fetch") or (tool == "read" and has_secret_name(os.path.basename(pattern)))
+        for tool, _, pattern in (rule.partition(":") for rule in rules)
+    )
 
 
 class SavedRules(Struct, frozen=True):

@@ -30,6 +30,7 @@ from moh.worker.protocol.control import (
     EndTurn,
     Expired,
     Expose,
+    GuardSecrets,
     Order,
     Permit,
     Protect,
@@ -124,6 +125,9 @@ class ControlLoop:
                 self._exposures.open(order.port, order.runner)
             case Protect():
                 self._dispatcher.guard.protect(order.fence)
+                self._uplink.post(Applied())
+            case GuardSecrets():
+                self._dispatcher.guard.secret.guard(order.paths)
                 self._uplink.post(Applied())
             case AllowChanges():
                 self._dispatcher.guard.inspected.allow(order.rules)

@@ -18,7 +18,9 @@ from moh.worker.broker.files.locks import GitLocks
 from moh.worker.broker.files.lookup import Lookup
 from moh.worker.broker.files.metadata import Metadata
 from moh.worker.broker.files.opens import Opens
+from moh.worker.broker.files.secret import SecretReads
 from moh.worker.broker.files.vetting import Vetting
+from moh.worker.broker.files.written import WrittenFiles
 from moh.worker.broker.inspections import Inspections
 from moh.worker.broker.mechanism import Interior
 from moh.worker.broker.network.connections import Connections
@@ -62,8 +64,10 @@ class SyscallDispatcher:
         self._asks = asks = Asks(uplink, runners)
         lookup = Lookup(runners, inspections)
         self._openings = openings = Openings(uplink, runners, inspections)
+        secret = SecretReads(plan, uplink, runners)
+        written = WrittenFiles(plan, uplink, runners, secret)
         self.guard = guard = FileGuard(
-            plan, interior.restrictions, lookup, runners, turns.recording, inspections, asks, openings
+            plan, interior.restrictions, lookup, runners, turns.recording, inspections, asks, openings, secret, written
         )
         self._vetting = vetting = Vetting(plan, guard, runners, uplink)
         self._locks = GitLocks(guard, runners)
@@ -91,7 +95,9 @@ class SyscallDispatcher:
         if signed(request) == seccomp.STEP_INSPECTS:
             self._inspections.begin(call.pid)
             return 0
+        self.guard.written.settle(wait=True)
         if not lingering:
+            self.guard.secret.end(call.pid)
             self._inspections.end(call.pid)
             self._asks.end(call.pid)
             self._openings.end(call.pid)
@@ -121,6 +127,8 @@ class SyscallDispatcher:
         if runner in self._inspections or runner in self._vetting or runner in self._locks:
             background(tidy)
             self._uplink.post_if_any(report)
+        self.guard.written.settle()
+        self.guard.secret.end(runner)
         self._asks.end(runner)
         self._openings.end(runner)
         self._turns.runner_ended(runner)

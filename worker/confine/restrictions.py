@@ -49,10 +49,11 @@ def landlock_suffices(plan: Plan) -> bool:
     """Landlock only grants whole trees, and cannot name a file that is not there yet."""
     hides_inside = any(within(hidden, folder) for hidden in plan.hidden for folder in plan.writable)
     bars_reading = PathRules(plan.rules + plan.asks, plan.fence).bars_reading
-    return not (bars_reading or plan.masked or plan.granted or hides_inside)
+    return not (bars_reading or plan.masked or plan.secret_files or plan.granted or hides_inside)
 
 
 def pauses_execs(plan: Plan) -> bool:
-    """Running a file reads it, so a read deny calls for this too."""
+    """Running a file reads it, so a read deny or a secret file calls for this too."""
     rules = plan.rules + plan.asks
-    return PathRules(rules, plan.fence).bars_reading or bool(CommandRules(rules).programs) or plan.audit_programs
+    bars_reading = PathRules(rules, plan.fence).bars_reading or bool(plan.secret_files)
+    return bars_reading or bool(CommandRules(rules).programs) or plan.audit_programs

@@ -1,8 +1,8 @@
 """Searching the project without a pause at each file, where the filter would otherwise pause every read.
 
 The finder is started before the filter is loaded, and does one thing for a runner: it starts ripgrep.
-Each ripgrep gets a Landlock domain that holds only the system and the project's files that no rule
-denies, so no link or rename leads it to a denied one. Every call that would be paused, but for
+Each ripgrep gets a Landlock domain that holds only the system and the project's files that are neither
+denied nor secret, so no link or rename leads it to one. Every call that would be paused, but for
 opening a file to read it, is refused.
 Not covered: a denied file that the host creates during the search. Its name keeps it out of the result.
 """
@@ -115,8 +115,13 @@ class Finder:
         for root in _system(plan, self._restrictions):
             yield from landlock.around(root, list(plan.writable))
         trees = [root for root in plan.writable if root != plan.fence.private_home]
-        survey = _Survey(is_denied, policy.bounds.having(Access.NONE))
-        parts = [part for root in trees for part in survey.parts(root)]
+        unread = [*plan.masked, *(os.fsdecode(path).rstrip("/") for path in plan.secret_files)]
+        hidden = [*policy.bounds.having(Access.NONE), *unread]
+        survey = _Survey(is_denied, hidden, unread)
+        if policy.rules.bars_reading:
+            parts = [part for root in trees for part in survey.parts(root)]
+        else:  # All that must be left out is known, which spares a look at every file.
+            parts = [part for root in trees for part in landlock.around(root, hidden)]
         if survey.find_hard_links():
             parts = [part for root in trees for part in survey.parts(root)]
         yield from parts
@@ -127,9 +132,9 @@ class Finder:
 class _Survey:
     """Landlock only grants, so a folder with a denied file anywhere below it is granted entry by entry."""
 
-    def __init__(self, is_denied: Callable[[str], object], hidden: list[str]) -> None:
+    def __init__(self, is_denied: Callable[[str], object], hidden: list[str], denied: list[str]) -> None:
         self._is_denied, self._hidden = is_denied, set(hidden)
-        self._denied: list[str] = []
+        self._denied = list(denied)
         self._linked: set[int] = set()
 
     def parts(self, folder: str) -> list[str]:

@@ -8,6 +8,7 @@ from moh.worker.protocol.frames import Message
 from moh.worker.protocol.plan import Guarantee
 
 MAX_AUDITED_ARGUMENTS, MAX_AUDITED_LENGTH = 256, 1000  # Of one program; the characters of one argument.
+MAX_SECRET_FILE = 1 << 20  # Bytes that are looked at, of a file with a secret name.
 MAX_LISTED = 10_000  # Of the files that a step or an undo changed.
 
 
@@ -55,7 +56,7 @@ class Dial(Message, frozen=True):
     listeners: tuple[int, ...] = ()  # Inodes of the sockets that listen there, for the host's loopback.
 
 
-AttemptKind = Literal["create", "change", "remove", "move", "read", "start", "signal", "contact"]
+AttemptKind = Literal["create", "change", "remove", "move", "read", "search", "start", "signal", "contact"]
 
 
 class Attempt(Message, frozen=True):
@@ -69,6 +70,7 @@ class Attempt(Message, frozen=True):
     rule: str | None = None  # The `ask` rule.
     is_protected: bool = False  # The subject is a protected file or folder. With nobody to ask, only the call fails.
     is_dropped: bool = False  # No question: what the command wrote there was refused, so it must be ended.
+    is_secret: bool = False  # The subject is a secret file. A no fails only the call, and a search asks nobody.
 
 
 class Permit(Message, frozen=True):
@@ -110,6 +112,12 @@ class Protect(Message, frozen=True):
     fence: Fence
 
 
+class GuardSecrets(Message, frozen=True):
+    """Replaces the plan's `secret_files`, for the jobs of a jail that gets no more steps."""
+
+    paths: tuple[bytes, ...]
+
+
 class AllowChanges(Message, frozen=True):
     """Replaces the `write` and `edit` rules by which commands under `inspect` may change files."""
 
@@ -127,7 +135,7 @@ class EndTurn(Message, frozen=True):
 
 
 class Applied(Message, frozen=True):
-    """Answers a Protect, an AllowChanges or a BeginTurn: it holds for every call from now on."""
+    """Answers a Protect, a GuardSecrets, an AllowChanges or a BeginTurn: it holds for every call from now on."""
 
 
 Listed = tuple[Literal["added", "changed", "removed", "moved"], str, str | None]  # With the path it was moved from.
@@ -141,6 +149,13 @@ class ChangeReport(Message, frozen=True):
     more: int
     unkept: list[str]
     outside: list[str]
+
+
+class Wrote(Message, frozen=True):
+    """A command or a tool wrote a file with a secret name."""
+
+    path: bytes
+    digest: str  # SHA-256.
 
 
 class BlockReport(Message, frozen=True):
@@ -165,7 +180,7 @@ class Exceeded(Message, frozen=True):
     value: int
 
 
-Order = StartRunner | Deadline | Permit | Expose | Protect | AllowChanges | BeginTurn | EndTurn
+Order = StartRunner | Deadline | Permit | Expose | Protect | GuardSecrets | AllowChanges | BeginTurn | EndTurn
 Report = (
     RunnerStarted
     | Starting
@@ -178,4 +193,5 @@ Report = (
     | Expired
     | Applied
     | ChangeReport
+    | Wrote
 )

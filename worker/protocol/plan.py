@@ -53,6 +53,8 @@ class Plan(Message, frozen=True):
     waived: frozenset[Guarantee]
     asks: tuple[Rule, ...] = ()  # The `ask` rules with a pattern, as denies. What they would refuse waits for the gate.
     masked: tuple[str, ...] = ()  # git configs that hold a credential. Commands read a placeholder in its place.
+    # A read of these waits for the gate. One that ends in a slash is a folder that could not be searched.
+    secret_files: tuple[bytes, ...] = ()
     system: tuple[str, ...] = ()  # Those of the readable paths that hold the system and the toolchains.
     undo_store: str | None = None  # Where changes to the project are recorded. None if it cannot be changed.
     project_identity: str = ""

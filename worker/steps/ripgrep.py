@@ -29,6 +29,8 @@ def start(request: Search, plan: Plan, stdout: int, stderr: int) -> Popen[bytes]
     below = os.path.relpath(request.path, folder)
     argv = [plan.ripgrep, *_COMMON, *_narrowing(request.glob or "")]
     argv += ["--files"] if request.pattern is None else [*_MATCHING, f"--regexp={request.pattern}"]
+    if request.context:
+        argv += [f"--context={request.context}", "--no-context-separator"]
     with open(os.memfd_create("ignore"), "wb", buffering=0) as ignore:
         if below != "." and os.path.isdir(request.path):
             ignore.write(os.fsencode(_all_but(below)))

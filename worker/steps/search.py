@@ -1,4 +1,4 @@
-"""The glob and grep steps, on ripgrep. Both skip what git ignores, and say how many files a rule kept from them."""
+"""The glob and grep steps, on ripgrep. Both skip what git ignores, and say which files were kept from them."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from moh.policy.access import Access, Actor, Bounds, File, FilePolicy, Use
+from moh.policy.fence import within
 from moh.worker.process.finder import Finder
 from moh.worker.protocol.plan import Plan
 from moh.worker.protocol.steps import Search, Text
@@ -14,11 +15,13 @@ from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.replacing import require_file
 
 MAX_LINES = 500
+_MAX_NAMED = 5
 
-Hit = tuple[str, int, str]  # An absolute path; and for grep, a line's number and text.
+# An absolute path; and for grep, a line's number, `:` for a match or `-` for context, and its text.
+Hit = tuple[str, int, str, str]
 Selector = Callable[[str], object]
 
-_MATCHED = re.compile(rb"([^\0]+?)(?:\0(\d+):|\0?: (?=binary file matches|WARNING: stopped))([^\n]*?)\r?\n")
+_MATCHED = re.compile(rb"([^\0]+?)(?:\0(\d+)([:-])|\0?: (?=binary file matches|WARNING: stopped))([^\n]*?)\r?\n")
 _UNREADABLE = re.compile(r"^(?:rg: )?(.*): Permission denied \(os error 13\)$", re.MULTILINE)
 _GLOB_PIECE = re.compile(r"(?<![^/{,])\*\*(?:/|\Z)|\*+|\[[^\]/]+\]|\\?.", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "?": "[^/]", "{": "(?:", "}": ")"}
@@ -31,10 +34,13 @@ def search(request: Search, plan: Plan, finder: Finder | None) -> Text:
         require_file(os.stat(request.path))
     wanted, policy = _selector(request), FilePolicy(plan.rules + plan.asks, plan.fence, Bounds(plan.fenced))
     folder, skipped = ripgrep.starting_folder(request, plan), 0
+    # One that the request names has been asked about.
+    secret = [path for path in map(os.fsdecode, plan.secret_files) if path != request.path and wanted(path)]
+    secret = [path for path in secret if within(path, request.path)]
 
     def permitted(hits: Iterator[Hit]) -> Iterator[Hit]:
         nonlocal skipped
-        for hit in hits:
+        for hit in (hit for hit in hits if hit[0] not in secret):
             if not policy.denial(Use.READ, File(hit[0], access=Access.READ), Actor.TOOL):
                 yield hit
             elif request.pattern is None:  # For grep, a count of matches would tell what the file holds.
@@ -55,13 +61,18 @@ def search(request: Search, plan: Plan, finder: Finder | None) -> Text:
     # It also ends with 2 for a file that it could not open.
     if not more and code not in (0, 1) and not (code == 2 and "(os error " in complaints):
         raise StepFailure(complaints[:1000].strip() or "ripgrep was ended before it was done")
-    skipped += sum(1 for path in _UNREADABLE.findall(complaints) if wanted(_joined(folder, path)))
-    lines = [_line(hit, plan.cwd) for hit in sorted(found[:MAX_LINES])] or ["[No match.]"]
+    unreadable = {_joined(folder, path) for path in _UNREADABLE.findall(complaints)}
+    skipped += sum(1 for path in unreadable.difference(secret) if wanted(path))
+    lines = list(_lines(sorted(found[:MAX_LINES]), plan.cwd, grouped=request.context > 0)) or ["[No match.]"]
     if more:
         lines.append(f"[There are more than {MAX_LINES}. Narrow the search.]")
     if skipped:
         why = "denied, or asks: try the read tool" if any(rule.tool == "read" for rule in plan.asks) else "denied"
         lines.append(f"[{skipped} file{'s were' if skipped > 1 else ' was'} skipped: reading is {why}.]")
+    if secret:
+        names = ", ".join(_shown(path, plan.cwd) for path in secret[:_MAX_NAMED])
+        others = f" and {len(secret) - _MAX_NAMED} more" if len(secret) > _MAX_NAMED else ""
+        lines.append(f"[Skipped, as they may hold secrets: {names}{others}. Reading one asks the person.]")
     return Text("\n".join(lines))
 
 
@@ -71,7 +82,7 @@ def _listed(blocks: Iterator[bytes], folder: str, wanted: Selector) -> Iterator[
         whole, _, rest = (rest + block).rpartition(b"\0")
         # A block at a time, since most of a large project's paths may be unwanted.
         paths = f"\0{os.fsdecode(whole)}".replace("\0./", f"\0{_joined(folder, '')}").split("\0")
-        yield from ((path, 0, "") for path in filter(wanted, paths) if path)
+        yield from ((path, 0, "", "") for path in filter(wanted, paths) if path)
 
 
 def _matched(blocks: Iterator[bytes], folder: str, wanted: Selector) -> Iterator[Hit]:
@@ -81,7 +92,7 @@ def _matched(blocks: Iterator[bytes], folder: str, wanted: Selector) -> Iterator
         while found := _MATCHED.match(rest, at):
             at = found.end()
             if wanted(path := _joined(folder, os.fsdecode(found[1]))):
-                yield path, int(found[2] or 0), found[3].decode(errors="replace")
+                yield path, int(found[2] or 0), (found[3] or b"").decode(), found[4].decode(errors="replace")
         rest = rest[at:]
 
 
@@ -89,10 +100,21 @@ def _joined(folder: str, path: str) -> str:
     return f"{folder.rstrip('/')}/{path.removeprefix('./')}"
 
 
+def _shown(path: str, cwd: str) -> str:
+    return os.fsencode(path.removeprefix(f"{cwd}/")).decode(errors="replace").replace("\n", "\\n")
+
+
+def _lines(hits: list[Hit], cwd: str, *, grouped: bool) -> Iterator[str]:
+    for at, hit in enumerate(hits):
+        if grouped and at and hits[at - 1][:2] != (hit[0], hit[1] - 1):
+            yield "--"
+        yield _line(hit, cwd)
+
+
 def _line(hit: Hit, cwd: str) -> str:
-    path, number, text = hit
-    name = os.fsencode(path.removeprefix(f"{cwd}/")).decode(errors="replace").replace("\n", "\\n")
-    return f"{name}:{number}:{text}" if number else ": ".join(filter(None, (name, text)))
+    path, number, sign, text = hit
+    name = _shown(path, cwd)
+    return f"{name}{sign}{number}{sign}{text}" if number else ": ".join(filter(None, (name, text)))
 
 
 def _selector(request: Search) -> Selector:

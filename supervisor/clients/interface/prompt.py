@@ -59,7 +59,8 @@ class Prompt(View):
             self._choices["i"] = "inspect"
         if question.editable is not None:
             self._choices["e"] = "edit"
-        self._choices["n"] = "no, end it (or esc)" if question.effect else "no (or esc)"
+        no_ends_it = question.effect and not question.verdict.secret_files
+        self._choices["n"] = "no, end it (or esc)" if no_ends_it else "no (or esc)"
         self._explains = not question.verdict.source.startswith("extension ")
         self._bind()
 

@@ -22,6 +22,7 @@ def shows_key(text):
 
 @pytest.fixture
 def keyed(here, monkeypatch):
+    here.configure(permissions={"allow": ["read:.env"]})
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     here.env["OPENAI_API_KEY"] = KEY
     here.write(".env", ENV)

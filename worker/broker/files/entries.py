@@ -171,6 +171,7 @@ class Entries:
                 guard.shared.unnamed(source)
             guard.links.renamed(source, target, exchange=exchange)
             guard.shared.named(target.path, moved_in=True)
+            guard.written.add(call, target.path)
         return 0
 
 

@@ -22,7 +22,9 @@ from moh.worker.broker.files.hardlinks import HardLinks, has_other_names
 from moh.worker.broker.files.inspected import InspectedFiles
 from moh.worker.broker.files.lookup import Lookup, Resolved, process_behind
 from moh.worker.broker.files.recording import Recording
+from moh.worker.broker.files.secret import SecretReads
 from moh.worker.broker.files.shared import SharedFolders
+from moh.worker.broker.files.written import WrittenFiles
 from moh.worker.broker.inspections import Inspections
 from moh.worker.broker.openings import Openings
 from moh.worker.broker.syscall import Denied, Syscall, failure
@@ -53,7 +55,10 @@ class FileGuard:
         inspections: Inspections,
         asks: Asks,
         openings: Openings,
+        secret: SecretReads,
+        written: WrittenFiles,
     ) -> None:
+        self.secret, self.written = secret, written
         self.recording, self.inspected = recording, InspectedFiles(plan, inspections)
         self.asked = AskedFiles(plan, restrictions.bounds, asks, runners)
         self._rules, self._lookup, self._runners = plan.rules, lookup, runners
@@ -97,14 +102,16 @@ class FileGuard:
 
     def _is_plainly_readable(self, target: Resolved) -> bool:
         """Most paused calls are reads of a file with one name, which no rule comes near."""
-        if target.aliases or target.unlinked or has_other_names(target):
+        if target.aliases or target.unlinked or has_other_names(target) or self.secret.covers(target.path):
             return False
         return self.policy.is_plainly_readable(target.path) and not self.asked.may_cover_reading(target.path)
 
     def require_consent(self, call: Syscall, use: Use, target: Resolved, kind: AttemptKind | None = None) -> None:
-        """For what the file policy allows. Raises Wait if an `ask` rule or `inspect` calls for a question."""
+        """For what the file policy allows. Raises Wait if a rule, a secret or `inspect` calls for a question."""
         if not target.nameless:
             self.asked.require(call, use, File(target.path, target.file_kind, target.aliases))
+        if use is Use.READ:
+            self.secret.require_read(call, target)
         self.inspected.require(call, use, target, kind)
 
     def require_all_but_protection(self, call: Syscall, use: Use, target: Resolved) -> None:
@@ -144,6 +151,7 @@ class FileGuard:
     def created(self, call: Syscall, target: Resolved) -> None:
         """After a command made a new file under this name."""
         self.shared.named(target.path)
+        self.written.add(call, target.path)
         unreadable = self.policy.rules.bars_reading and not self.allows(call, Use.READ, target)
         if unreadable and (command := self._runners.command_of(call.pid)):
             self._makers[target.path] = command, kernel.identity(target.path)
@@ -175,6 +183,7 @@ class FileGuard:
             self.shared.require_all_ours(old.path)
             self._require_contents_move(call, old.path, new.path)
             self.asked.require_contents_move(call, old.path, new.path)
+            self.secret.require_contents_move(call, old.path)
         self.require_consent(call, Use.READ, old)
         self.require_consent(call, Use.REMOVE, old, "move")
         self.asked.require(call, Use.PLACE, File(new.path, new.file_kind))
@@ -202,6 +211,8 @@ class FileGuard:
     ) -> Iterator[str]:
         """For a change in place. Gives the path to make it through, which changes no name that may not be changed."""
         self.require(call, use, target)
+        if use is Use.WRITE and keep_content:
+            self.secret.require_partial_change(call, target)
         if not has_other_names(target):
             with self.recording.changing(call, target, how):
                 yield target.handle
@@ -215,6 +226,8 @@ class FileGuard:
             with self.recording.replacing(call, target, how, keep_content=keep_content) as copy:
                 yield copy
             self.shared.named(target.path)
+        if use is Use.WRITE:
+            self.written.add(call, target.path)
 
     def _names_to_change(self, call: Syscall, use: Use, target: Resolved) -> list[str] | None:
         """A hard-linked file's names, if all may be changed. None if this one must first get a copy of its own."""
@@ -222,6 +235,7 @@ class FileGuard:
         if not self.links.are_foreign(target):
             return self.links.own_names(call, target)
         names = self._other_names(call, target)
+        self.secret.require_read(call, target)
         for name in names:  # A copy would be a way to read it.
             self._require(Use.READ, File(name))
         all_allowed = not any(self._denial(use, File(name)) for name in names)

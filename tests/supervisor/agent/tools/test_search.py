@@ -118,3 +118,12 @@ def test_searching_outside_the_project_and_in_yolo(place):
     ]
     assert outputs(place, calls, "--deny", "read:.env", "--allow", f"read:{place.outside}/**") == expected
     assert outputs(place, calls, "--deny", "read:.env", "--yolo") == expected
+
+
+def test_grep_shows_lines_of_context(place):
+    place.write("a-1", "".join(f"{word}\n" for word in ["a", "hit", "b", "c", "d", "hit"]))
+    place.write("b", "hit\n" * 2)
+    (found,) = outputs(place, [grep("hit", context=1)])
+    assert found.split("\n") == [
+        *("a-1-1-a", "a-1:2:hit", "a-1-3-b", "--", "a-1-5-d", "a-1:6:hit", "--", "b:1:hit", "b:2:hit")
+    ]
