@@ -8,6 +8,7 @@ from moh.policy.fence import Fence
 from moh.policy.secrets import PLACEHOLDER
 from moh.supervisor.sandbox.git_settings import git_settings
 from moh.supervisor.secrets.vault import Vault
+from tests.netns import PUBLIC, PUBLIC_2, net  # noqa: F401
 from tests.support import before_hash, call
 from tests.worker.shell import expect
 
@@ -148,3 +149,39 @@ def test_a_repository_that_a_command_made_has_no_remote_of_the_persons(place, pl
     )
     place.host("git config --global http.extraheader 'Job-Token: one'")
     assert planned()[1] == {}
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        f"remote.origin.url https://x-access-token:{TOKEN}@a.test/r",
+        f"--global url.https://x-access-token:{TOKEN}@a.test/.insteadOf https://a.test/",
+        f"http.https://a.test/.extraheader 'AUTHORIZATION: basic {BASIC}'",
+        f"-f ~/included http.extraheader 'AUTHORIZATION: basic {BASIC}'",
+    ],
+    ids=["address", "insteadOf", "header", "included"],
+)
+def test_git_fetches_with_the_token_and_no_other_host_gets_it(net, anywhere, setting):  # noqa: F811
+    anywhere.host(f"""git init -q ../outside; git -C ../outside commit -q --allow-empty -m theirs
+    git -C ../outside update-server-info; git remote add origin https://a.test/r; git config include.path ~/included
+    git config {setting}; git config --global http.sslCAInfo '~/ca.pem'""")
+
+    def guarded(request):
+        if request.headers.get("Authorization", "").partition(" ")[2] != BASIC:
+            return 401, {"WWW-Authenticate": 'Basic realm="r"'}, ""
+        return 200, {}, (served / request.path.partition("?")[0].removeprefix("/r/")).read_bytes()
+
+    served = anywhere.outside / ".git"
+    pages = {f"/r/{path.relative_to(served)}": guarded for path in served.rglob("*")}
+    net.web(PUBLIC, 443, name="a.test", pages=pages, tls=True)
+    (anywhere.home / "ca.pem").write_bytes(net.certificate.read_bytes())
+    other = net.web(PUBLIC_2, name="b.test")
+    done = anywhere.exec("""git fetch -q origin && git log --format=%s origin/main
+    git config -l | grep -iE 'moh_secret|extraheader' | while read -r line; do
+        curl -so /dev/null -H "Authorization: ${line##*: }" http://b.test/
+    done; cat .git/FETCH_HEAD""")
+    assert done.stdout.startswith("theirs\n"), done.stderr
+    seen = done.stdout + done.stderr + "".join(str(request.headers) for request in other.requests)
+    assert other.requests
+    assert TOKEN not in seen
+    assert BASIC not in seen
