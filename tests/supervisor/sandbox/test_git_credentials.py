@@ -185,3 +185,11 @@ def test_git_fetches_with_the_token_and_no_other_host_gets_it(net, anywhere, set
     assert other.requests
     assert TOKEN not in seen
     assert BASIC not in seen
+
+
+def test_a_reflog_cannot_be_changed_so_that_its_token_shows(anywhere):
+    anywhere.host(f"GIT_REFLOG_ACTION='pull https://me:{TOKEN}@a.test/r' git commit -q --allow-empty -m a")
+    done = anywhere.exec("""truncate -s -14 .git/logs/HEAD; cat .git/logs/HEAD
+    git commit -q --allow-empty -m b && git branch -m other && git reflog other""")
+    assert (done.returncode, done.stdout.count("moh_secret_")) == (0, 2)
+    assert "canary" not in done.stdout

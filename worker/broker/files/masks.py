@@ -6,18 +6,19 @@ Does not: change the size that `stat` gives, or mask a file that had no credenti
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from moh.policy.fence import within
 from moh.policy.gitsecrets import Masking, is_log
-from moh.worker.broker.files.lookup import Resolved, reopen, self_path
-from moh.worker.broker.syscall import Denied
+from moh.worker.broker.files.lookup import Resolved, at, reopen, self_path
+from moh.worker.broker.syscall import Denied, Syscall
 from moh.worker.confine import kernel
 
 
 class Masks:
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._paths = paths
+    def __init__(self, paths: Sequence[str], rewrite: Callable[[Syscall, Resolved, bytes], None]) -> None:
+        self._paths, self._rewrite = paths, rewrite
         # Each file that has had such a path, by its inode. The descriptor keeps that number from being used again.
         self._files: dict[tuple[int, int], tuple[str, int]] = {}
         self._notice_new_files()
@@ -63,15 +64,32 @@ class Masks:
             os.fchmod(copy.fileno(), file.stat.st_mode & 0o777 | stat.S_IRUSR)  # git gives a new config this mode.
             return reopen(self_path(copy.fileno()), os.O_RDONLY)
 
-    def require_blind_write(self, file: Resolved, flags: int) -> None:
-        """An open for writing must not read the credential, nor put a placeholder in its place."""
+    def before_write(self, call: Syscall, file: Resolved, flags: int) -> None:
+        """A write in place must not read a config's credential, nor put a placeholder in its place."""
         if (path := self._listed_as(file)) is None:
             return
-        if flags & os.O_ACCMODE != os.O_WRONLY or not (flags & os.O_APPEND or is_log(path)):
+        if is_log(path):
+            self._clean_log(call, file, path)
+        elif flags & (os.O_ACCMODE | os.O_APPEND | os.O_TRUNC) != os.O_WRONLY | os.O_APPEND:
             raise Denied(
                 f"rewriting {file.path} in place: it holds a credential, which commands do not see",
                 "use `git config`, or write a new file and rename it",
             )
+
+    def before_new_name(self, call: Syscall, source: Resolved) -> None:
+        """For a rename or a link. A later jail would not know the file under its new name."""
+        names = [source.path] if self.holds(source) else [path for path in self._paths if within(path, source.path)]
+        for name in names:
+            with at(name) as file:
+                if (path := self._listed_as(file)) and not is_log(path):
+                    raise Denied(f"moving or linking {name}: it holds a credential", "copy it instead")
+                if path:
+                    self._clean_log(call, file, path)
+
+    def _clean_log(self, call: Syscall, file: Resolved, path: str) -> None:
+        """A log needs no credential, and a change could make one unrecognizable. So it loses them first."""
+        if (masked := Masking(path).text(text := _text(file))) != text:
+            self._rewrite(call, file, os.fsencode(masked))
 
     def restored(self, file: Resolved, content: bytes) -> bytes:
         """New content for the file, with the credentials back where their placeholders have stayed."""

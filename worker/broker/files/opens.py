@@ -147,7 +147,7 @@ class Opens:
         return call.give(reopen(target.handle, flags), flags)
 
     def _for_writing(self, call: Syscall, target: Resolved, flags: int) -> Result:
-        self._vetting.masks.require_blind_write(target, flags)
+        self._vetting.masks.before_write(call, target, flags)
         if (draft := self._vetting.open_draft(call, target, flags, 0o600)) is not None:
             return draft
         emptied = flags & os.O_TRUNC

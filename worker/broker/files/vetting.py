@@ -55,7 +55,7 @@ class Vetting:
     def __init__(self, plan: Plan, guard: FileGuard, runners: Runners, uplink: Uplink) -> None:
         self._guard, self._runners, self._uplink = guard, runners, uplink
         self._history = CommittedFiles(plan.fence.git_dirs, plan.tips)
-        self.masks = Masks(plan.masked)
+        self.masks = Masks(plan.masked, self._write_in_place)
         self._drafts: list[_Draft] = []
         self._refused: dict[int, str] = {}  # The path of the draft that each runner is being ended for.
         self._removed: dict[int, dict[str, _Removed]] = {}  # By runner, and then by path.
@@ -257,6 +257,10 @@ class Vetting:
                 file.write(content)
             if mode is not None:
                 os.chmod(copy, without_setuid(mode))
+
+    def _write_in_place(self, call: Syscall, target: Resolved, content: bytes) -> None:
+        with self._guard.changing(call, Use.WRITE, How.REWRITE, target) as handle, open(handle, "wb") as file:
+            file.write(content)
 
     def _remember(self, file: Resolved) -> bytes | None:
         """So that it may come back, as after `git stash`. Returns the content, if it was kept."""
