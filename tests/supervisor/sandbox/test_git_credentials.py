@@ -88,7 +88,8 @@ for flags in (os.O_PATH, os.O_RDWR):
     )
     assert "canary" not in done.stdout + done.stderr
     assert done.stdout.count("https://me:moh_secret_") >= 10
-    done = anywhere.run([call("read", path=".git/config")], "--allow", "read")
+    searches = [call("grep", pattern="token|a.test", path=path) for path in (".", ".git", ".git/config")]
+    done = anywhere.run([call("read", path=".git/config"), *searches], "--allow", "read")
     assert "moh_secret_" in done.stdout
     assert "canary" not in done.stdout
 

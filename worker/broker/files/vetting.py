@@ -71,7 +71,8 @@ class Vetting:
         if not (source.kind == stat.S_IFREG and target.kind in (None, stat.S_IFREG) and source.path != target.path):
             return False
         is_protected = guard.is_only_protected(call, Use.PLACE, target)
-        if not (is_protected or self.masks.holds_config(target) or self._is_main_config(target)):
+        is_config = self.masks.holds_config(target) or self._is_main_config(target)
+        if not (is_protected or (is_config and guard.allows(call, Use.READ, target))):
             return False
         for use, file in ((Use.READ, source), (Use.REMOVE, source), (Use.READ, target)):
             guard.require(call, use, file)
