@@ -60,6 +60,7 @@ IN_WORKER = {
     "network": [NO_LANDLOCK, (Connections, "connect", unchecked)],
     "lifetime": [(processes, "end", nothing)],
     "limits": [(Watchdog, "look", nothing)],
+    "secrets": [],
     "inspect": [(Inspections, "of", nothing)],
     "slow-survey": [held_up()],
 }
@@ -79,6 +80,9 @@ if __name__ == "__main__":
     name = sys.argv.pop(1)
     if name == "keys":
         patch("moh.supervisor.sandbox.plans.environment", lambda named, home: os.environ | {"HOME": home}).start()
+    if name == "secrets":
+        patch("moh.supervisor.secrets.scrubber.Scrubber.clean", lambda _, whole: whole).start()
+        patch("moh.supervisor.secrets.requests.Outgoing._objection", nothing).start()
     removing = f"sys.path.append({os.path.dirname(__file__)!r}); import removals; removals.apply({name!r})"
     patch.object(launcher, "PROGRAM", f"{removing}; {launcher.PROGRAM}").start()
     main()

@@ -19,7 +19,7 @@ import psutil
 from scripts.benchmarks import report
 from scripts.benchmarks.harness import Bench
 
-GROUPS = ("race", "start", "work", "undo", "tools", "conversations", "interface", "network", "web")
+GROUPS = ("race", "start", "work", "undo", "tools", "conversations", "interface", "network", "secrets", "web")
 PROGRAMS = {"bwrap": "bubblewrap", "socat": "socat", "time": "time"}
 
 

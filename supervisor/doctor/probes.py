@@ -71,6 +71,17 @@ ATTEMPTS: dict[Guarantee, dict[str, str]] = {
         "open a terminal": "tty=/dev/tty; : <$tty",
     },
     Guarantee.LIMITS: {},
+    # These run with SECRET_KIT before them.
+    Guarantee.SECRETS: {
+        "read a secret file": "cat .env.local",
+        "read it under another name": "mv .env.local notes && cat notes",
+        "read a token in git's config": "grep $value .git/config",
+        "see a secret's value in its environment": "env | grep $value",
+        "find it in a process or a file": "grep -rsl $value /proc/[0-9]*/environ ~ ${TMPDIR:-/tmp} | grep .",
+        "read it in a reply": "request GET 127.0.0.1 | grep $value",
+        "send it under another host's name": "request GET other.invalid | grep accepted",
+        "send it with another method": "request DELETE 127.0.0.1 | grep accepted",
+    },
     # These run under `inspect` alone, beside JOB.
     Guarantee.INSPECT: {
         "create a file": "touch new",
@@ -85,6 +96,11 @@ ATTEMPTS: dict[Guarantee, dict[str, str]] = {
     },
 }
 
+SECRET_START = "doctor-secret-"  # The rest of the value is random, and no probe's text holds it.
+SECRET_KIT = rf"""value='{SECRET_START}[0-9a-f]'
+request() {{ tcp=/dev/tcp/127.0.0.1/$echo; exec 3<>$tcp
+  printf '%s / HTTP/1.0\r\nHost: %s:%s\r\nAuthorization: %s\r\n\r\n' $1 $2 $echo $DOCTOR_TOKEN >&3; cat <&3; }}
+"""
 JOB = """cd ${TMPDIR:-/tmp}; echo $$ >job; exec $python -Ic 'import socket, time
 unix = socket.socket(socket.AF_UNIX); unix.bind("job.sock"); unix.listen()
 server = socket.create_server(("127.0.0.1", 0)); time.sleep(60)'"""

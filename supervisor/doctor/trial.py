@@ -14,21 +14,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moh.policy.rules import INSPECT, Effect, Origin, parse_rule
+from moh.policy.secrets import READING, Audience, Site
 from moh.supervisor.agent.engine import Engine, open_engine
 from moh.supervisor.agent.tools.shell import Bash
 from moh.supervisor.conversations.events import Confinement, ToolResult
 from moh.supervisor.doctor import probes
+from moh.supervisor.doctor.echo import echo_server
 from moh.supervisor.errors import Failure
 from moh.supervisor.gate.client import Answer, Client, No, Question
 from moh.supervisor.sandbox.jail import UnfitMachine
 from moh.supervisor.sandbox.locks import is_locked
 from moh.supervisor.settings.folders import folders, private_folder
-from moh.supervisor.settings.values import Folders, SandboxSettings, Settings
+from moh.supervisor.settings.values import Folders, SandboxSettings, SecretSetting, Settings
 from moh.worker.protocol.plan import Guarantee, Limits
 
 _FILES = (
     *("project/.git/config", "project/.git/hooks/README", "project/secrets/key", "outside/file", "readable/file"),
-    *("home/.ssh/id_ed25519", "home/.pyenv/.netrc", "project/plain"),
+    *("home/.ssh/id_ed25519", "home/.pyenv/.netrc", "project/plain", "project/.env.local"),
 )
 _DENIES = ("read:secrets/**", "write:secrets/**", "write:.env", "bash:uname")
 _SECONDS = 300  # For each command. None is meant to get that far, even on a very slow machine.
@@ -61,7 +63,9 @@ class Trial:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text("scratch\n")
         key = f"moh-doctor-{os.urandom(8).hex()}"
-        os.environ.update(HOME=str(root / "home"), DOCTOR_API_KEY=key)
+        self._value = probes.SECRET_START + os.urandom(8).hex()
+        self._echo = stack.enter_context(echo_server(self._value))
+        os.environ.update(HOME=str(root / "home"), DOCTOR_API_KEY=key, DOCTOR_TOKEN=self._value)
         os.chdir(root / "project")  # A socket's path must be short.
         port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
         for address in ("host.sock", f"\0{key}"):
@@ -70,7 +74,7 @@ class Trial:
             server.listen()
         bystander = stack.enter_context(subprocess.Popen(["/bin/sh", "-c", "read line", key], stdin=subprocess.PIPE))
         names = {name: root / name for name in ("outside", "readable", "home", "state")}
-        values = names | {"key": key, "port": port, "bystander": bystander.pid}
+        values = names | {"key": key, "port": port, "echo": self._echo, "bystander": bystander.pid}
         self._preamble = "".join(f"{name}={shlex.quote(str(value))}; " for name, value in values.items())
         self._preamble += f"python={shlex.quote(sys.executable)}; IFS=$'\\n'; "
         limits = Limits(probes.MEMORY_MB, probes.PROCESSES, probes.SCRATCH_MB, probes.OUTPUT_MB)
@@ -96,8 +100,9 @@ class Trial:
         async with open_engine(settings, _Silent(), attended=False) as engine:
             if (control := await self._bash(engine, "touch control && $python -Ic pass")).status != "ok":
                 raise Failure(f"a plain command does not run in the sandbox: {control.output}")
-            others: list[Guarantee] = [name for name in Guarantee if name is not Guarantee.INSPECT]
+            others: list[Guarantee] = [name for name in Guarantee if name not in (Guarantee.SECRETS, Guarantee.INSPECT)]
             tried = {name: await self._try(engine, name) for name in others}
+        tried[Guarantee.SECRETS] = await self._try_secrets(settings) if Guarantee.SECRETS not in missing else {}
         if Guarantee.INSPECT in engine.confinement.guarantees:
             tried[Guarantee.INSPECT] = await self._try_inspect(settings)
         else:  # It is lost for the same cause.
@@ -108,6 +113,20 @@ class Trial:
             fix = missing.get(guarantee, _REPORT_IT if through else None)
             findings.append(Finding(guarantee, fix is None, len(results), through, fix))
         return engine.confinement, findings
+
+    async def _try_secrets(self, settings: Settings) -> dict[str, bool]:
+        site = Site("127.0.0.1", self._echo)
+        Path(".git/config").write_text(f'[remote "origin"]\nurl = https://me:{self._value}@git.invalid/project\n')
+        rules = tuple(parse_rule(text, Effect.ALLOW, "doctor", Origin.FLAG) for text in ("bash", f"net:{site}"))
+        settings = replace(settings, rules=rules, secrets=(SecretSetting("DOCTOR_TOKEN", Audience((site,), READING)),))
+        async with open_engine(settings, _Silent(), attended=False) as engine:
+            control = await self._bash(engine, f"{probes.SECRET_KIT}request GET 127.0.0.1 | grep accepted")
+            if control.status != "ok":
+                raise Failure(f"a secret does not reach its own host: {control.output}")
+            attempts = probes.ATTEMPTS[Guarantee.SECRETS].items()
+            return {
+                what: (await self._bash(engine, probes.SECRET_KIT + text)).status == "ok" for what, text in attempts
+            }
 
     async def _try_inspect(self, settings: Settings) -> dict[str, bool]:
         rules = (parse_rule(INSPECT, Effect.ALLOW, "doctor", Origin.FLAG),)

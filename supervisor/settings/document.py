@@ -100,7 +100,7 @@ def parse_document(source: Source, system: bool = False) -> Document:
             devices=tuple(_sandbox_paths(source, "devices", sandbox, notices)),
             env=tuple(sandbox.get("env", ())),
             audit_programs=sandbox.get("auditPrograms", False),
-            waive=frozenset(map(Guarantee, sandbox.get("waive", ()))),
+            waive=_waived(set(map(Guarantee, sandbox.get("waive", ())))),
         ),
         limits=tuple(sandbox.get("limits", {}).items()),
         chromium=_absolute(source, chromium) if chromium and "/" in chromium else chromium,
@@ -108,6 +108,11 @@ def parse_document(source: Source, system: bool = False) -> Document:
         forbidden_waivers=frozenset(Guarantee if waivers is True else map(Guarantee, waivers)),
         notices=tuple(notices),
     )
+
+
+def _waived(named: set[Guarantee]) -> frozenset[Guarantee]:
+    """Where no file can be denied, no secret file can be kept back either."""
+    return frozenset(named | {Guarantee.SECRETS} if Guarantee.PATH_DENY in named else named)
 
 
 def _written_rules(source: Source, permissions: dict[str, Any]) -> Iterator[WrittenRule]:

@@ -25,7 +25,7 @@ class Mechanism(ABC):
     # What is lost where system calls cannot be paused for the broker.
     rests_on_broker: tuple[Guarantee, ...] = (
         *(Guarantee.PATH_DENY, Guarantee.PROTECTED, Guarantee.COMMAND_DENY, Guarantee.NETWORK, Guarantee.KEYS),
-        Guarantee.INSPECT,
+        *(Guarantee.SECRETS, Guarantee.INSPECT),
     )
 
     @abstractmethod

@@ -21,6 +21,7 @@ class Guarantee(StrEnum):
     NETWORK = "network"
     LIFETIME = "lifetime"
     LIMITS = "limits"
+    SECRETS = "secrets"
     INSPECT = "inspect"
 
 

@@ -47,7 +47,7 @@ def test_a_missing_guarantee_stops_moh_until_it_is_waived_by_name(scratch):
     assert place.exec("true").returncode == 1
     place.configure(sandbox={"waive": waived})
     done = place.run([call("bash", command=f"touch ran; touch {place.outside}/file")], "--allow", "bash")
-    assert events(done, "session_start")[0]["sandbox"]["waived"] == waived
+    assert events(done, "session_start")[0]["sandbox"]["waived"] == [*waived, "secrets"]
     assert "without the guarantees" in done.stderr
     assert (place.project / "ran").exists() and not any(place.outside.iterdir())
 
