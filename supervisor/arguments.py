@@ -32,7 +32,7 @@ def _rule_flags(parser: argparse.ArgumentParser) -> None:
     level = parser.add_mutually_exclusive_group().add_argument
     level("--auto-accept", action="store_true", help="ask nothing about commands and edits inside the project")
     level("--yolo", action="store_true", help="no questions and no fence; deny rules still hold")
-    add("--ignore-project-allows", action="store_true", help="take only the denies from the project's moh.json")
+    add("--ignore-project-allows", action="store_true", help="take only denies from the project, and no instructions")
     _cwd_flag(parser)
 
 
@@ -47,8 +47,9 @@ def _sandbox_flags(parser: argparse.ArgumentParser) -> None:
 def _conversation_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--provider", metavar="ENDPOINT/MODEL", help="the model to use")
+    add("--effort", metavar="EFFORT", help="how hard the model reasons, such as low, medium or high")
     add("--resume", nargs="?", const="", metavar="QUERY", help="continue the latest conversation, or one by id or text")
-    add("--max-iterations", type=_positive, metavar="N", help="steps in one turn (default 50)")
+    add("--max-iterations", type=_positive, metavar="N", help="steps before a turn stops or asks (default 50)")
     _sandbox_flags(parser)
     parser.set_defaults(max_iterations=50)
 

@@ -1,11 +1,10 @@
 """Fitting a conversation into the model's window by summarising its older part. The log stays whole.
 
-A window's size is not known, only that a request overflowed it. So each call sheds about three quarters of the
-messages, and the loop calls again while they still do not fit. It ends: every call leaves fewer messages, or halves
-the summary, or raises.
+A window's size may be unknown. So each call sheds about three quarters of the messages, and the loop calls again while
+they still do not fit. It ends: every call leaves fewer messages to shed, or halves the summary, or raises.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from moh.supervisor.conversations.events import AssistantMessage, Compaction, Event, Message, ToolResult, UserMessage
 from moh.supervisor.conversations.history import History
@@ -29,25 +28,31 @@ _SHED_RESULT = "\n\n[The latest tool output was too long to keep. If you need it
 
 
 def can_shed(history: History) -> bool:
-    """Whether there is more than the person's latest message and a summary."""
+    """Whether there is more than the pinned messages and a summary."""
     return bool(_sheddable(history))
 
 
 def _sheddable(history: History) -> list[int]:
-    return [i for i, m in enumerate(history.messages) if m is not history.request and m is not history.summary]
+    return [index for index, message in enumerate(history.messages) if history.can_shed(message)]
 
 
 async def compact(
-    model: Model, history: History, conversation: str, record: Callable[[Event], None], reason: str = ""
+    model: Model,
+    history: History,
+    conversation: str,
+    record: Callable[[Event], None],
+    reason: str = "",
+    focus: str = "",
 ) -> None:
     """Records a `Compaction` that makes the history smaller, or raises `ModelFailure`."""
     messages, sheddable = history.messages, _sheddable(history)
     summary_size = len(history.summary.text) if history.summary else 0
     if not sheddable and summary_size <= SHORTEST_SUMMARY:
         raise _no_room(model, reason)
-    cut = _cut(messages, past=min(sheddable, default=len(messages)), request=history.request)
+    cut = _cut(messages, past=min(sheddable, default=len(messages)), requests=history.pins.requests)
     transcript = "\n\n".join(map(_entry, messages[:cut]))
-    summary = await _summarise(model, transcript, conversation, record)
+    order = f"Write the notes. The user wants them to dwell on: {focus}" if focus else "Write the notes."
+    summary = await _summarise(model, transcript, order, conversation, record)
     if cut == len(messages) and isinstance(messages[-1], ToolResult):
         summary += _SHED_RESULT
     summary = _clip(summary, LONGEST_SUMMARY if sheddable else summary_size // 2)
@@ -61,9 +66,11 @@ def _no_room(model: Model, reason: str) -> ModelFailure:
     )
 
 
-def _cut(messages: list[Message], past: int, request: UserMessage | None) -> int:
+def _cut(messages: list[Message], past: int, requests: Sequence[UserMessage]) -> int:
     """Where the kept messages begin: after `past`, within the last quarter, and not between a call and its result."""
-    cut = len(messages) - (messages[-1] is request)
+    cut = len(messages)
+    if any(messages[-1] is request for request in requests):
+        cut -= 1
     room = sum(map(size, messages)) // 4
     for index in range(len(messages) - 1, past, -1):
         room -= size(messages[index])
@@ -95,16 +102,16 @@ def _clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[:half] + gap + text[-half:]
 
 
-async def _summarise(model: Model, transcript: str, conversation: str, record: Callable[[Event], None]) -> str:
+async def _summarise(
+    model: Model, transcript: str, order: str, conversation: str, record: Callable[[Event], None]
+) -> str:
     """Folds the transcript into notes, in pieces that halve until one fits."""
     notes = ""
     piece = max(len(transcript), SHORTEST_PIECE)
     while transcript:
         earlier = f"Earlier notes:\n{_clip(notes, piece // 2)}\n\n" if notes else ""
         text = f"{earlier}Transcript:\n{transcript[:piece]}"
-        request = ModelRequest(
-            INSTRUCTIONS, [UserMessage(f"{text}\n\nWrite the notes.")], (), conversation, "compaction"
-        )
+        request = ModelRequest(INSTRUCTIONS, [UserMessage(f"{text}\n\n{order}")], (), conversation, "compaction")
         try:
             reply = await model.reply(request, record, lambda _: None)
         except ContextOverflow as overflow:

@@ -1,12 +1,16 @@
 """Carrying out tool calls, any number at once. Whatever goes wrong with one becomes its result."""
 
+import os
 import time
+from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 
 import trio
+from msgspec import Struct
 
 from moh.supervisor.agent.tools.tool import Tool, ToolContext, ToolOutput
-from moh.supervisor.conversations.events import ToolCall, ToolResult
+from moh.supervisor.conversations.events import DROPPED, ToolCall, ToolResult
 from moh.supervisor.conversations.journal import Journal
 from moh.supervisor.conversations.log import LogFailure
 from moh.supervisor.errors import Failure
@@ -17,6 +21,14 @@ from moh.supervisor.sandbox.jails import Jails
 from moh.worker.protocol.frames import BadFrame
 
 
+class _Call(Struct):
+    id: str
+    tool: Tool
+    step: Step
+    output: ToolOutput | None = None  # While it waits for those before it to be logged.
+    duration_ms: float = 0
+
+
 class ToolDispatcher:
     def __init__(self, context: ToolContext, journal: Journal, jails: Jails, approver: Approver) -> None:
         self._context, self._journal, self._jails, self._approver = context, journal, jails, approver
@@ -24,35 +36,89 @@ class ToolDispatcher:
 
     async def perform(self, call_id: str, tool: Tool, steps: list[Step], *, by_person: bool = False) -> ToolResult:
         """Adds the call's step to `steps`, which are those of one turn."""
-        await self._jails.refresh()  # A failure here ends the turn, as no later step could succeed.
-        self._approver.set_fence(self._jails.fence)
-        self._journal.record(ToolCall(call_id, tool.name, tool.summary(), "person" if by_person else "model"))
-        steps.append(step := Step(call_id, by_person=by_person))
-        started = time.perf_counter()
-        self.running.append(call_id)
+        await self._refresh()
+        call = self._begin(call_id, tool, steps, by_person=by_person)
         try:
-            output = await self._output_of(tool, step)
+            output = await self._run(call)
         except trio.Cancelled:
-            if (printed := step.partial_output) is not None:
-                step.note("The command was interrupted, and may have done part of its work.")
+            if (printed := call.step.partial_output) is not None:
+                call.step.note("The command was interrupted, and may have done part of its work.")
                 with suppress(LogFailure):  # The turn's end will meet the same failure.
-                    self._finish(call_id, tool, step, ToolOutput(printed, "interrupted"), started)
+                    self._finish(call, ToolOutput(printed, "interrupted"))
             raise
         finally:
             self.running.remove(call_id)
-        result = self._finish(call_id, tool, step, output, started)
+        result = self._finish(call, output)
         await self._jails.refresh_after_step()
         return result
 
-    def _finish(self, call_id: str, tool: Tool, step: Step, output: ToolOutput, started: float) -> ToolResult:
+    async def perform_for_person(self, tool: Tool, steps: list[Step]) -> ToolResult:
+        return await self.perform(f"person-{os.urandom(4).hex()}", tool, steps, by_person=True)
+
+    async def perform_together(self, tools: Mapping[str, Tool], steps: list[Step]) -> None:
+        """Runs calls that only read side by side, given by id. Their results are logged in their order.
+
+        The person's no to one drops those after it that have not finished.
+        """
+        await self._refresh()
+        calls = [self._begin(call_id, tool, steps) for call_id, tool in tools.items()]
+        scopes, unlogged = [trio.CancelScope() for _ in calls], deque(calls)
+
+        async def run(index: int, task_status: trio.TaskStatus[None]) -> None:
+            call = calls[index]
+            task_status.started()
+            with scopes[index]:
+                call.output = await self._run(call)
+            call.output = call.output or ToolOutput(DROPPED, "refused")
+            if call.step.declined:
+                for scope in scopes[index + 1 :]:
+                    scope.cancel()
+            while unlogged and (output := unlogged[0].output):
+                self._finish(unlogged.popleft(), output)
+
+        try:
+            async with trio.open_nursery() as nursery:
+                for index in range(len(calls)):
+                    await nursery.start(run, index)  # One by one, so that their questions come in order.
+        except BaseExceptionGroup as group:  # Several calls were cancelled, or met the same failure.
+            raise group.exceptions[0] from None
+        finally:
+            for call_id in tools:
+                self.running.remove(call_id)
+        await self._jails.refresh_after_step()
+
+    def end_turn(self) -> None:
+        """For undo, the next step begins a new one."""
+        self._jails.end_turn()
+
+    async def _refresh(self) -> None:
+        await self._jails.refresh()  # A failure here ends the turn, as no later step could succeed.
+        self._approver.set_fence(self._jails.fence)
+
+    def _begin(self, call_id: str, tool: Tool, steps: list[Step], *, by_person: bool = False) -> _Call:
+        self._journal.record(ToolCall(call_id, tool.name, tool.summary(), "person" if by_person else "model"))
+        steps.append(step := Step(call_id, by_person=by_person))
+        self.running.append(call_id)
+        return _Call(call_id, tool, step)
+
+    async def _run(self, call: _Call) -> ToolOutput:
+        started = time.perf_counter()
+        try:
+            return await self._output_of(call.tool, call.step)
+        finally:
+            call.duration_ms = round(1000 * (time.perf_counter() - started), 1)
+
+    def _finish(self, call: _Call, output: ToolOutput) -> ToolResult:
+        step = call.step
         text, notes = output.output, step.take_notes()
         if output.exit_code and not step.by_person:
             notes.insert(0, f"Exit code {output.exit_code}.")
         if notes and text and not text.endswith("\n"):
             text += "\n"
         text += "\n".join(f"[{note}]" for note in notes)
-        duration = round(1000 * (time.perf_counter() - started), 1)
-        result = ToolResult(call_id, tool.name, output.status, text, output.exit_code, duration, output.image)
+        result = ToolResult(
+            call.id, call.tool.name, output.status, text, output.exit_code, call.duration_ms, output.image
+        )
         return self._journal.add(result)
 
     async def _output_of(self, tool: Tool, step: Step) -> ToolOutput:

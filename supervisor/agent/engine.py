@@ -1,9 +1,7 @@
 """The engine: one conversation, and all that it started. It wires the gate, the sandbox and the agent together."""
 
-import os
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import trio
@@ -14,8 +12,8 @@ from moh.policy.rules import INSPECT, BadRule, Effect, Origin, Rule, parse_rule
 from moh.policy.verdicts import Level
 from moh.supervisor.agent.dispatch import ToolDispatcher
 from moh.supervisor.agent.opening import opening
-from moh.supervisor.agent.prompt import system_prompt
 from moh.supervisor.agent.redacting import RedactingClient
+from moh.supervisor.agent.situation import git_branch, spelled_rules
 from moh.supervisor.agent.tools.jobs import Jobs
 from moh.supervisor.agent.tools.registry import ToolRegistry
 from moh.supervisor.agent.tools.shell import Bash
@@ -41,7 +39,7 @@ from moh.supervisor.gate.approval import conversation_rule
 from moh.supervisor.gate.client import Client
 from moh.supervisor.gate.step import Step
 from moh.supervisor.gate.wiring import GateWiring
-from moh.supervisor.providers.model import Model
+from moh.supervisor.providers.model import EFFORTS, Model
 from moh.supervisor.providers.services import model_secrets
 from moh.supervisor.sandbox.jail import JailContext
 from moh.supervisor.sandbox.jails import Jails
@@ -56,6 +54,7 @@ from moh.worker.protocol.plan import Guarantee
 
 if TYPE_CHECKING:
     from moh.supervisor.agent.loop import Agent
+    from moh.supervisor.agent.skills import Skill
 
 PERSONS_SECONDS = 3600  # The timeout of the person's own commands.
 
@@ -112,7 +111,7 @@ class Engine:
             # Imported late: `moh exec` has no model, and starts sooner without the providers and the other tools.
             from moh.supervisor.agent.loop import Agent
 
-            self._agent = Agent(self._settings, self._journal, self._dispatcher, self._client)
+            self._agent = Agent(self._settings, self._journal, self._dispatcher, self._client, self._approver)
         return self._agent
 
     async def start(self, model: Model | None, *, warm: bool) -> None:
@@ -124,8 +123,9 @@ class Engine:
                 self._notices.append("the rule `inspect` has no effect, as moh cannot hold commands to it here")
             self._machines_rules.append(parse_rule(INSPECT, Effect.DENY, "this machine", Origin.SYSTEM))
             self._approver.policy = self._policy(self.level)
-        rules = tuple(f"{rule.effect} {rule.text}" for rule in self.rules)
+        rules = spelled_rules(self.rules)
         start, resumed = opening(self._journal.id, self._settings.project, self._settings.cwd), bool(self.past)
+        start = replace(start, branch=git_branch(self._jails.fence.git_dirs))
         self._journal.record(
             replace(start, level=self.level, model=self.route, sandbox=self.confinement, rules=rules, resumed=resumed)
         )
@@ -166,6 +166,24 @@ class Engine:
         return self._models[-1].route if self._models else None
 
     @property
+    def skills(self) -> "dict[str, Skill]":
+        return self._load_agent().briefing.skills
+
+    @property
+    def fullness(self) -> float | None:
+        """The share of the model's window that the conversation takes. None while the window is unknown."""
+        window = self._models[-1].window if self._models else None
+        return self._load_agent().tokens_used / window if window else None
+
+    @property
+    def effort(self) -> str | None:
+        return self._load_agent().effort
+
+    def set_effort(self, effort: str | None) -> None:
+        _check_effort(effort)
+        self._load_agent().effort = effort
+
+    @property
     def has_unsaved_inspect(self) -> bool:
         return self._approver.has_unsaved_inspect
 
@@ -194,17 +212,25 @@ class Engine:
     async def perform(self, tool: Tool) -> ToolResult | None:
         """A call that the person makes. None if it could not be logged."""
         with self._as_turn() as steps:
-            return await self._dispatcher.perform(f"person-{os.urandom(4).hex()}", tool, steps, by_person=True)
+            return await self._dispatcher.perform_for_person(tool, steps)
 
     async def turn(self, prompt: str, max_iterations: int) -> bool:
         """Returns whether the turn completed."""
         with self._as_turn() as steps:
             self.undoing.catch_up()
-            if not await self._load_agent().run(self._system, prompt, max_iterations, steps):
+            if not await self._load_agent().run(prompt, max_iterations, steps):
                 raise Failure(f"the turn reached {max_iterations} steps (--max-iterations). {self._how_to_go_on}")
             self._journal.record(Done(_remedies(steps)))
             return True
         return False
+
+    async def compact(self, focus: str) -> None:
+        """Summarises the older messages now. `focus` says what the summary should dwell on."""
+        history = self._journal.history
+        if not any(map(history.can_shed, history.messages)):
+            raise Failure("there is nothing to summarise yet.")
+        with self._as_turn():
+            await self._load_agent().compact("you asked for it", focus)
 
     @property
     def requests(self) -> list[UserMessage]:
@@ -215,10 +241,6 @@ class Engine:
         """Rules that were added in the dropped part of the conversation go with it, unless they were saved."""
         await self.undoing.rewind(message, files=files, conversation=conversation)
         self._approver.policy = self._policy(self.level, self._approver.newly_saved)
-
-    @cached_property
-    def _system(self) -> str:
-        return system_prompt(self._approver.policy, self._settings.cwd, self._journal.redactor)
 
     @contextmanager
     def _as_turn(self) -> Iterator[list[Step]]:
@@ -234,6 +256,11 @@ class Engine:
         finally:
             self.remedies = _remedies(steps)
             self._jails.end_turn()
+
+
+def _check_effort(effort: str | None) -> None:
+    if effort is not None and effort not in EFFORTS:
+        raise UsageError(f"the effort {effort!r} is unknown. Choose one of: {', '.join(EFFORTS)}.")
 
 
 def _remedies(steps: list[Step]) -> tuple[str, ...]:
@@ -256,6 +283,7 @@ async def open_engine(
 
     `resume` is a query, as for --resume. To start sooner, a caller can pass a `setup` or a `worker` that it made early.
     """
+    _check_effort(settings.effort)
     state, project = settings.folders.state, settings.project
     saved = None if resume is None else store.find(state, project, resume)
     setup = setup or SandboxSetup(settings, worker)

@@ -1,13 +1,24 @@
 """The agent loop: ask the model, carry out its calls, and ask again until it has none."""
 
+import os
+from collections.abc import Iterable
+from itertools import count
+
+from moh.supervisor.agent.batches import Batch, Unusable, batches
+from moh.supervisor.agent.briefing import Briefing
 from moh.supervisor.agent.compaction import can_shed, compact
 from moh.supervisor.agent.dispatch import ToolDispatcher
 from moh.supervisor.agent.tools.builtin import BUILT_IN
-from moh.supervisor.agent.tools.registry import BadCall, ToolRegistry
+from moh.supervisor.agent.tools.files import Edit, Read, Write
+from moh.supervisor.agent.tools.registry import ToolRegistry
+from moh.supervisor.agent.tools.tool import Tool
+from moh.supervisor.agent.window import needs_room, tokens_used
 from moh.supervisor.conversations.describe import shortfall
 from moh.supervisor.conversations.events import (
     DROPPED,
+    STEERED,
     Call,
+    Notice,
     Shortfall,
     Status,
     ToolCall,
@@ -17,6 +28,7 @@ from moh.supervisor.conversations.events import (
 )
 from moh.supervisor.conversations.journal import Journal
 from moh.supervisor.errors import Failure
+from moh.supervisor.gate.approval import Approver
 from moh.supervisor.gate.client import Client
 from moh.supervisor.gate.step import Step
 from moh.supervisor.providers.model import (
@@ -54,28 +66,50 @@ def _shortfall(reply: ModelReply, tools: ToolRegistry) -> Truncated | None:
     return Truncated(why) if why else None
 
 
-class Agent:
-    """A model, its tools, and the loop between them."""
+def _paths_of(tools: Iterable[Tool]) -> list[str]:
+    return [tool.path for tool in tools if isinstance(tool, Read | Write | Edit)]
 
-    def __init__(self, settings: Settings, journal: Journal, dispatcher: ToolDispatcher, client: Client) -> None:
+
+class Agent:
+    """A model, its tools, and the loop between them. All its state is here and in its journal's history."""
+
+    def __init__(
+        self, settings: Settings, journal: Journal, dispatcher: ToolDispatcher, client: Client, approver: Approver
+    ) -> None:
         self._settings, self._journal, self._dispatcher, self._client = settings, journal, dispatcher, client
+        self.briefing = Briefing(settings, journal, approver)
         self.tools = ToolRegistry(BUILT_IN)
         self.models: list[Model] = []  # The last is in use. The engine closes them all.
+        self.effort = settings.effort
+        self._touched: list[str] = []  # The files that were read or changed since the last request.
         for message in journal.history.messages:  # On a resume, the model still has the redacted settings in view.
             journal.seen.follow(message)
 
     def use_model(self, provider: str | None) -> None:
         self.models.append(open_model(self._settings, provider))
 
-    async def run(self, system: str, prompt: str, max_iterations: int, steps: list[Step]) -> bool:
-        """One turn. Returns whether the model finished within that many replies. Adds each step to `steps`."""
+    @property
+    def _model(self) -> Model:
         if not self.models:
             self.use_model(None)
-        model = self.models[-1]
-        self._journal.record(UserMessage(prompt))
+        return self.models[-1]
+
+    @property
+    def tokens_used(self) -> int:
+        return tokens_used(self._journal.history, self.briefing.system, self.tools.specs())
+
+    async def run(self, prompt: str, max_iterations: int, steps: list[Step]) -> bool:
+        """One turn. Returns False if it stopped at its limit of replies. Adds each step to `steps`."""
+        model = self._model
+        await self._hear(UserMessage(prompt), steps)
         unfinished = 0
-        for _ in range(max_iterations):
-            reply = await self._reply(model, system)
+        for replies in count():
+            if replies and replies % max_iterations == 0 and not await self._client.may_go_on(replies):
+                return False
+            await self._prepare(model, steps)
+            if replies and self._client.has_message():
+                break  # It waits behind other work of the person's, which waits for this turn.
+            reply = await self._reply(model)
             make_room = reply.stop == "full" and can_shed(self._journal.history)
             self._journal.record(reply.message)
             if reply.stop == "refused":
@@ -86,51 +120,92 @@ class Agent:
             if fault := _shortfall(reply, self.tools):
                 self._journal.record(fault)
                 if make_room:
-                    await self._compact(model)
+                    await self.compact()
                 unfinished += 1
                 if unfinished == MAX_UNFINISHED:
                     advice = _ADVICE.get(fault.why, "Try again, or choose another model with --provider.")
                     raise Failure(f"{unfinished} replies in a row did not finish: {shortfall(fault)}. {advice}")
                 continue
             if not reply.message.calls:
-                return True
+                break
             unfinished = 0
             await self._perform(reply.message.calls, steps)  # The saved copy's calls have keys removed.
-        return False
+        return True
 
-    async def _reply(self, model: Model, system: str) -> ModelReply:
-        journal, tried_last_resort = self._journal, False
+    async def _hear(self, message: UserMessage, steps: list[Step]) -> None:
+        """Logs the person's message before anything can be interrupted, and then what it attaches."""
+        self._journal.record(message)
+        for attachment in self.briefing.attachments(message.text):
+            if isinstance(attachment, Notice):
+                self._journal.record(attachment)
+            else:
+                await self._dispatcher.perform_for_person(attachment, steps)
+                self._touched += _paths_of([attachment])
+
+    async def _prepare(self, model: Model, steps: list[Step]) -> None:
+        """Brings the history up to date for a request. Each part takes time, in which a message may come."""
         while True:
-            request = ModelRequest(system, journal.history.messages, self.tools.specs(), journal.id)
+            await self.briefing.update(self._touched)
+            self._touched = []
+            if (window := model.window) and needs_room(self._journal.history, self.tokens_used, window):
+                await self.compact(f"it was {self.tokens_used / window:.0%} full")
+            if (text := self._client.take_message()) is None:
+                return
+            self._dispatcher.end_turn()  # So that a rewind to this message takes back only what follows it.
+            await self._hear(UserMessage(text, steering=True), steps)
+
+    async def _reply(self, model: Model) -> ModelReply:
+        journal, client, tried_last_resort = self._journal, self._client, False
+        while True:
+            request = ModelRequest(
+                self.briefing.system,
+                journal.history.messages,
+                self.tools.specs(),
+                journal.id,
+                effort=self.effort,
+                on_reasoning=client.show_reasoning,
+            )
             try:
-                return await model.reply(request, journal.record, self._client.show_text)
+                return await model.reply(request, journal.record, client.show_text)
             except ContextOverflow as overflow:
-                await self._compact(model, str(overflow))
+                await self.compact(str(overflow))
             except PossibleOverflow as failure:
                 if tried_last_resort:
                     raise
                 tried_last_resort = True
                 try:
-                    await self._compact(model, str(failure))
+                    await self.compact(str(failure))
                 except ModelFailure:
                     raise failure from None
 
-    async def _compact(self, model: Model, reason: str = "") -> None:
-        await compact(model, self._journal.history, self._journal.id, self._journal.record, reason)
+    async def compact(self, reason: str = "", focus: str = "") -> None:
+        await compact(self._model, self._journal.history, self._journal.id, self._journal.record, reason, focus)
 
     async def _perform(self, calls: tuple[Call, ...], steps: list[Step]) -> None:
         first = len(steps)
-        for call in calls:
-            try:
-                tool = self.tools.parse(call)
-            except BadCall as bad:
-                self._skip(call, "", "error", str(bad))
-                continue
-            if any(step.declined for step in steps[first:]):
-                self._skip(call, tool.summary(), "refused", DROPPED)  # The model counted on the refused call.
+        for batch in batches(calls, self.tools):
+            if isinstance(batch, Unusable):
+                self._skip(ToolCall(batch.call.id, batch.call.name, ""), "error", batch.why)
+            elif any(step.declined for step in steps[first:]):
+                self._skip_all(batch, "refused", DROPPED)  # The model counted on the refused call.
+            elif self._client.has_message():
+                self._skip_all(batch, "interrupted", STEERED)  # It may be a correction.
             else:
-                await self._dispatcher.perform(call.id, tool, steps)
+                await self._perform_batch(batch, steps)
+        self._touched += [os.path.join(self._settings.project, path) for path in self._journal.history.changed]
 
-    def _skip(self, call: Call, summary: str, status: Status, why: str) -> None:
-        self._journal.record(ToolCall(call.id, call.name, summary))
-        self._journal.record(ToolResult(call.id, call.name, status, why))
+    async def _perform_batch(self, batch: Batch, steps: list[Step]) -> None:
+        if len(batch) == 1:
+            ((call_id, tool),) = batch.items()
+            await self._dispatcher.perform(call_id, tool, steps)
+        else:
+            await self._dispatcher.perform_together(batch, steps)
+        self._touched += _paths_of(batch.values())
+
+    def _skip_all(self, batch: Batch, status: Status, why: str) -> None:
+        for call_id, tool in batch.items():
+            self._skip(ToolCall(call_id, tool.name, tool.summary()), status, why)
+
+    def _skip(self, call: ToolCall, status: Status, why: str) -> None:
+        self._journal.record(call)
+        self._journal.record(ToolResult(call.call_id, call.tool, status, why))

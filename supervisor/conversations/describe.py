@@ -3,10 +3,13 @@
 import shlex
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from moh.supervisor.conversations import changes
 from moh.supervisor.conversations.events import (
     DROPPED,
     EDITED,
+    STEERED,
     Blocked,
     Cancelled,
     Compaction,
@@ -15,6 +18,7 @@ from moh.supervisor.conversations.events import (
     Event,
     Fallback,
     FilesChanged,
+    InstructionsRead,
     JobStopped,
     LevelChanged,
     Notice,
@@ -63,6 +67,8 @@ def _command(action: str) -> str:
 def _outcome(result: ToolResult) -> str:
     if result.status == "refused" and result.output == DROPPED:
         return "dropped after your no"
+    if result.status == "interrupted" and result.output == STEERED:
+        return "not run, as your message comes first"
     if result.status != "error":
         return "timed out" if result.status == "timeout" else result.status
     return f"exit {result.exit_code}" if result.exit_code else _short(result.output.strip().partition("\n")[0])
@@ -84,15 +90,22 @@ def _rewound(event: Rewound, saved: set[str]) -> str:
     return " · ".join(parts)
 
 
+class _Call(Struct):
+    """One that is under way."""
+
+    tool: str = ""
+    summary: str = ""
+    asked: str | None = None  # The action that its open question is about.
+    denied: bool = False
+    changes: list[str] = []
+
+
 class Describer:
     """Give it every event in order: a result is described with the words of its call."""
 
     def __init__(self) -> None:
-        self._tool = self._summary = ""
-        self._asked: str | None = None
-        self._denied = False
-        self._call_id: str | None = None  # Of the call that is under way.
-        self._changes: list[str] = []
+        self._calls: dict[str | None, _Call] = {}  # By id.
+        self._other = _Call()  # For what is asked outside any call, as by a job.
         self._conversation: str | None = None
         self._saved: set[str] = set()
 
@@ -102,10 +115,12 @@ class Describer:
         return one_line(line) if line else None
 
     def _line(self, event: Event) -> str | None:
+        call = self._calls.get(getattr(event, "call_id", None), self._other)
         match event:
             case ToolCall():
-                self._tool, self._summary, self._asked, self._denied = event.tool, _short(event.summary), None, False
-                self._call_id, self._changes = event.call_id, []
+                self._calls[event.call_id] = _Call(event.tool, _short(event.summary))
+            case InstructionsRead():
+                return f"· instructions from {event.path}"
             case FilesChanged():
                 return self._files_changed(event)
             case SessionStart():
@@ -124,17 +139,16 @@ class Describer:
             case PermissionRequested(effect=str(effect)):
                 return f"◌ permission {_command(event.action)} wants to {_short(effect)}"
             case PermissionDenied(effect=str(effect)):
-                if event.call_id == self._call_id:  # A job's refusal can come during another call.
-                    self._denied = True
+                call.denied = True
                 return f"✕ ended {_command(event.action)} when it tried to {_short(effect)} · {event.reason}"
             case PermissionRequested():
-                self._asked = event.action
+                call.asked = event.action
                 why = f" · {_short(event.reason)}" if event.source.startswith("extension ") else ""
                 return f"◌ permission {_action(event.action)}{why}"
-            case PermissionGranted() if self._denied and event.action.startswith(f"{self._tool}:"):
-                self._summary = _short(event.action.partition(":")[2])  # The person edited it, and this is what runs.
+            case PermissionGranted() if call.denied and event.action.startswith(f"{call.tool}:"):
+                call.summary = _short(event.action.partition(":")[2])  # The person edited it, and this is what runs.
             case PermissionDenied():
-                asked, self._asked, self._denied = self._asked == event.action, None, True
+                asked, call.asked, call.denied = call.asked == event.action, None, True
                 if event.reason == EDITED:
                     return "✎ edited"
                 return f"✕ denied · {event.reason}" if asked else f"✕ denied {_action(event.action)} · {event.reason}"
@@ -172,17 +186,18 @@ class Describer:
     def _files_changed(self, event: FilesChanged) -> str | None:
         """A step's list waits for its result. What undo cannot restore is told at once."""
         told = [f"! {warning}" for warning in changes.beyond_undo(event, NAMES_SHOWN)]
-        if event.files and event.call_id != self._call_id:
+        call = self._calls.get(event.call_id)
+        if event.files and not call:
             told.append(f"· a job {changes.listing(event, NAMES_SHOWN)}")
-        elif event.files and self._tool not in ("write", "edit"):
-            self._changes.append(changes.listing(event, NAMES_SHOWN))
+        elif event.files and call and call.tool not in ("write", "edit"):
+            call.changes.append(changes.listing(event, NAMES_SHOWN))
         return " ".join(told)
 
     def _result(self, result: ToolResult) -> str | None:
-        what, changed = f"{result.tool} {self._summary}".rstrip(), self._changes
-        denied, self._summary, self._denied, self._call_id, self._changes = self._denied, "", False, None, []
+        call = self._calls.pop(result.call_id, _Call())
+        what, changed = f"{result.tool} {call.summary}".rstrip(), call.changes
         if result.status == "ok":
             return " · ".join([f"✓ {what}", *changed])
-        if denied and result.status == "refused":  # The refusal has had its line.
+        if call.denied and result.status == "refused":  # The refusal has had its line.
             return " · ".join([f"· before that, {what}", *changed]) if changed else None
         return " · ".join([f"✕ {what}", _outcome(result), *changed])

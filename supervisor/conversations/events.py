@@ -8,6 +8,8 @@ from msgspec import Meta, Struct, field
 SCHEMA_VERSION = 1
 EDITED = "the person edited it"  # The reason of a denial that a changed action follows.
 DROPPED = "Not run: the person said no to something earlier in this reply, so the rest of it was dropped."
+STEERED = "Not run: the person sent a message first. Read it, and call this again only if it still fits."
+TODO = "todo"  # The tool whose last result is the model's list of steps.
 
 
 class Value(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -77,11 +79,27 @@ class SessionStart(BaseEvent, frozen=True, tag="session_start"):
     hostname: str | None = None
     cwd: str | None = None
     commit: str | None = None  # What the repository's HEAD named, if anything.
+    branch: str | None = None
 
 
 class UserMessage(BaseEvent, frozen=True, tag="user_message"):
     text: str
     images: tuple[Image, ...] = ()
+    steering: bool = False  # It was sent during a turn, and adds to the message that began it.
+
+
+class InstructionsRead(BaseEvent, frozen=True, tag="instructions_read"):
+    """An AGENTS.md or a CLAUDE.md was given to the model."""
+
+    path: str  # From the project's root, if it lies there.
+    text: str = ""  # Only for a deeper one, which comes as a message. The others are in the system prompt.
+
+
+class FactChanged(BaseEvent, frozen=True, tag="fact_changed"):
+    """The model is told that something in its system prompt, such as the level, is different now."""
+
+    label: str
+    value: str
 
 
 class AssistantMessage(BaseEvent, frozen=True, tag="assistant_message"):
@@ -101,7 +119,7 @@ class Truncated(BaseEvent, frozen=True, tag="truncated"):
 
 
 class ToolCall(BaseEvent, frozen=True, tag="tool_call"):
-    """A call is taken up. One `by` the person (`!command`) belongs to no assistant message."""
+    """A call is taken up. One `by` the person (`!command`, `@path`, a skill) belongs to no assistant message."""
 
     call_id: str
     tool: str
@@ -263,7 +281,7 @@ class Fallback(BaseEvent, frozen=True, tag="fallback"):
 
 
 class Compaction(BaseEvent, frozen=True, tag="compaction"):
-    """From here on the model sees only the summary, the last `kept` messages and the latest `user_message`."""
+    """From here on the model sees only the summary, the last `kept` messages and what `History` pins."""
 
     summary: str
     kept: int
@@ -301,6 +319,8 @@ def images_of(message: Message) -> tuple[Image, ...]:
 Event = (
     SessionStart
     | UserMessage
+    | InstructionsRead
+    | FactChanged
     | AssistantMessage
     | Truncated
     | ToolCall

@@ -5,14 +5,20 @@ from msgspec import Struct, structs
 from moh.supervisor.conversations import changes
 from moh.supervisor.conversations.drift import Drift
 from moh.supervisor.conversations.events import (
+    TODO,
     AssistantMessage,
     Compaction,
     Event,
+    FactChanged,
+    FilesChanged,
+    InstructionsRead,
     JobStopped,
     Message,
+    ModelCall,
     PermissionGranted,
     PermissionRequested,
     Rewound,
+    SessionStart,
     Shortfall,
     ToolCall,
     ToolResult,
@@ -20,6 +26,7 @@ from moh.supervisor.conversations.events import (
     Undone,
     UserMessage,
 )
+from moh.supervisor.conversations.pins import Pins, note_for
 
 OUTCOME_UNKNOWN = (
     "This call was interrupted, outcome unknown: it may have done all, some or none of its work. "
@@ -63,9 +70,16 @@ class _Checkpoint(Struct, frozen=True):
     before: UserMessage
     messages: list[Message]  # Shared, not copied: a list only grows, as compaction and rewinding make new ones.
     length: int
-    request: UserMessage | None
+    pins: Pins
     summary: UserMessage | None
     rule_count: int
+
+
+class Counted(Struct, frozen=True):
+    """The size of a request, as the service reported it."""
+
+    tokens: int
+    messages: int  # How many of the history's messages it held.
 
 
 def _job_stopped(event: JobStopped) -> UserMessage:
@@ -81,10 +95,15 @@ def _still_differing(event: Rewound) -> str:
 
 
 def _as_user_message(command: str, result: ToolResult) -> UserMessage:
-    """The model made no call for the person's own command, so it hears of it in a user message."""
+    """The model made no call for the person's own command or attachment, so it hears of it in a user message."""
     outcome = result.status if result.exit_code is None else f"exit code {result.exit_code}"
-    text = f"[I ran a command myself: {outcome}]\n$ {command}\n{result.output}"
-    return UserMessage(text, result.images, ts=result.ts)
+    if result.tool == "bash":
+        heading = f"[I ran a command myself: {outcome}]\n$ {command}"
+    elif result.status == "ok":
+        heading = f"[I attached {command}]"
+    else:
+        heading = f"[I could not attach {command}: {outcome}]"
+    return UserMessage(f"{heading}\n{result.output}", result.images, ts=result.ts)
 
 
 class History:
@@ -93,7 +112,10 @@ class History:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.remembered: list[str] = []  # The rules that the person added with `a`.
-        self.request: UserMessage | None = None  # The person's latest message, which compaction keeps.
+        self.pins = Pins()
+        self.first_start: SessionStart | None = None
+        self.counted: Counted | None = None  # The last request, unless messages have been dropped since.
+        self.changed: list[str] = []  # The files that the last reply's calls changed, from the project's root.
         self.summary: UserMessage | None = None  # The message that stands for what was compacted.
         self.undos: set[str] = set()  # The ids of the undos and redos that the model has been told of.
         self._pending: dict[str, list[_PendingCall]] = {}  # By id, which a model may use twice even in one reply.
@@ -106,6 +128,15 @@ class History:
         """The person's messages that no rewind has dropped, summarised ones too. Oldest first."""
         return [checkpoint.before for checkpoint in self._checkpoints]
 
+    @property
+    def request(self) -> UserMessage | None:
+        """The message that began the latest turn."""
+        return self.pins.requests[0] if self.pins.requests else None
+
+    def can_shed(self, message: Message) -> bool:
+        """Whether compaction may put a summary in its place."""
+        return message is not self.summary and not any(message is pinned for pinned in self.pins.messages)
+
     def remembered_since(self, request: UserMessage) -> list[str]:
         return self.remembered[self._checkpoints[self.requests.index(request)].rule_count :]
 
@@ -114,11 +145,18 @@ class History:
         match event:
             case UserMessage():
                 length, rule_count = len(self.messages), len(self.remembered)
-                self._checkpoints.append(
-                    _Checkpoint(event, self.messages, length, self.request, self.summary, rule_count)
-                )
-                self.request = event
+                self._checkpoints.append(_Checkpoint(event, self.messages, length, self.pins, self.summary, rule_count))
+                self.pins = self.pins.with_request(event)
                 self.messages.append(event)
+            case SessionStart():
+                self.first_start = self.first_start or event
+            case InstructionsRead() | FactChanged() if note := note_for(event):
+                self.pins = self.pins.with_note(event, note)
+                self.messages.append(note)
+            case ModelCall(purpose="turn") if event.usage.input_tokens:
+                self.counted = Counted(event.usage.input_tokens, len(self.messages))
+            case FilesChanged():
+                self.changed += [file.path for file in event.files if file.kind != "removed"]
             case AssistantMessage():
                 self._add_reply(event)
             case ToolCall(by="person"):
@@ -156,7 +194,7 @@ class History:
         return self._pending[call_id][0] if call_id in self._pending else None
 
     def _add_reply(self, reply: AssistantMessage) -> None:
-        self._pending = {}
+        self._pending, self.changed = {}, []
         self.messages.append(reply)
         for call in reply.calls:
             self._pending.setdefault(call.id, []).append(_PendingCall(call.id, call.name, len(self.messages)))
@@ -166,6 +204,8 @@ class History:
     def _add_result(self, call: _PendingCall, result: ToolResult) -> None:
         if call.command is None:
             self.messages[call.slot] = result
+            if result.tool == TODO and result.status == "ok":
+                self.pins = self.pins.with_todo(result)
         else:
             self.messages.append(_as_user_message(call.command, result))
         del self._pending[call.call_id][0]
@@ -178,10 +218,10 @@ class History:
             index = times.index(event.to)
             point = self._checkpoints[index]
             del self._checkpoints[index:]
-            self.messages, self.request, self.summary = point.messages[: point.length], point.request, point.summary
+            self.messages, self.pins, self.summary = point.messages[: point.length], point.pins, point.summary
             # The model still sees these jobs start.
             self.messages += [_job_stopped(job) for job in self._stopped_jobs if job.started < event.to <= job.ts]
-            self._pending = {}
+            self._pending, self.counted = {}, None
         self.remembered = [rule for rule in self.remembered if rule not in event.forgotten]
         if event.differing:
             self.messages.append(UserMessage(_still_differing(event), ts=event.ts))
@@ -192,7 +232,7 @@ class History:
             del kept[0]
         # Signed reasoning is bound to the messages before it, and a service refuses it after any others.
         kept = [structs.replace(m, echo=None) if isinstance(m, AssistantMessage) and m.echo else m for m in kept]
-        request = [self.request] if self.request and not any(m is self.request for m in kept) else []
+        pinned = [message for message in self.pins.messages if not any(message is each for each in kept)]
         self.summary = UserMessage(SUMMARY_HEADING + event.summary, ts=event.ts)
-        self.messages = [*request, self.summary, *kept]
-        self._pending = {}
+        self.messages = [*pinned, self.summary, *kept]
+        self._pending, self.counted = {}, None

@@ -56,11 +56,26 @@ class Client:
         """Called for one question at a time, also between turns. It is cancelled if its step ends first."""
         raise NotImplementedError
 
+    def has_message(self) -> bool:
+        """Whether the person has sent a message that the model has not seen. No further call starts while they have."""
+        return False
+
+    def take_message(self) -> str | None:
+        """The next such message. With None while one waits, the turn ends: other work of theirs comes before it."""
+        return None
+
+    async def may_go_on(self, steps: int) -> bool:
+        """Whether a turn that has reached its limit, after so many steps, gets as many again."""
+        return False
+
     def show_event(self, event: Event, line: bytes) -> None:
         """An event, after it was saved as this JSON line."""
 
     def show_text(self, text: str) -> None:
         """More of the model's reply. A `retry` or `fallback` event voids what came before."""
+
+    def show_reasoning(self, text: str) -> None:
+        """More of the model's reasoning, which is not logged."""
 
     def show_output(self, call_id: str, text: str) -> None:
         """More of a running command's output. Under a flood, parts are skipped."""

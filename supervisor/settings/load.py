@@ -19,6 +19,7 @@ from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.project import bare_fence, find_project, why_unfenceable, working_folder
 from moh.supervisor.settings.records import TrustStore
 from moh.supervisor.settings.saved import SavedRules
+from moh.supervisor.settings.skills import home_skills
 from moh.supervisor.settings.source import Source, read_source
 from moh.supervisor.settings.system import SYSTEM_POLICY, read_policy
 from moh.supervisor.settings.trust import project_settings
@@ -38,6 +39,7 @@ class _Flags(Namespace):
     env: list[str] | None = None
     secret: list[str] | None = None
     provider: str | None = None
+    effort: str | None = None
     auto_accept: bool = False
     yolo: bool = False
     ignore_project_allows: bool = False
@@ -65,6 +67,8 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
     rules += [held for root in project.earlier_roots for rule in rules for held in pinned(rule, root, fence.project)]
     rules += [*project.rules, *_own_files(fence, own, user)]
     rules += list(behind_links(rules, fence))
+    skills = dict(home_skills(fence, own, rules))
+    rules += dict.fromkeys(skills.values())
     notices = list(_inside(fence, own))
     try:
         rules += SavedRules(own.state, fence.project).read()
@@ -84,7 +88,7 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
         extensions=user.extensions + project.extensions,
         secrets=(*secrets, *(secret for file in files for secret in file.secrets)),
         sandbox=SandboxSettings(
-            read=tuple(path for file in files for path in file.sandbox.read),
+            read=(*(path for file in files for path in file.sandbox.read), *skills),
             env=tuple(dict.fromkeys([*(name for file in files for name in file.sandbox.env), *passed])),
             sockets=tuple(path for file in files for path in file.sandbox.sockets),
             devices=tuple(path for file in files for path in file.sandbox.devices),
@@ -93,6 +97,9 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
             waive=user.sandbox.waive,
         ),
         chromium=next((file.chromium for file in files if file.chromium), None),
+        effort=flags.effort,
+        project_guidance=not flags.ignore_project_allows,
+        home_skills=tuple(skills),
         notices=(*project.notices, *(notice for file in files for notice in file.notices), *notices),
     )
 

@@ -79,4 +79,7 @@ class Settings(Struct, frozen=True):
     secrets: tuple[SecretSetting, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
     chromium: str | None = None
+    effort: str | None = None
+    project_guidance: bool = True  # Whether the project's instructions and skills join the model's own.
+    home_skills: tuple[str, ...] = ()  # Their folders, which may be read.
     notices: tuple[str, ...] = ()  # To show the person at the start.

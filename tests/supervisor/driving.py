@@ -17,7 +17,7 @@ _ids = count()
 class Script(Client):
     """Both the engine's Client and its Model."""
 
-    route = "scripted/model"
+    route, window = "scripted/model", None
 
     def __init__(self):
         self.events, self.questions, self.answers, self.replies = [], [], [], []

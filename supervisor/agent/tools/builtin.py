@@ -4,5 +4,6 @@ from moh.supervisor.agent.tools.browser import BrowserTool
 from moh.supervisor.agent.tools.fetch import FetchTool
 from moh.supervisor.agent.tools.files import Edit, GlobTool, Grep, Read, Write
 from moh.supervisor.agent.tools.shell import Bash, JobTool
+from moh.supervisor.agent.tools.todo import Todo
 
-BUILT_IN = (Bash, Read, Write, Edit, GlobTool, Grep, JobTool, FetchTool, BrowserTool)
+BUILT_IN = (Bash, Read, Write, Edit, GlobTool, Grep, JobTool, FetchTool, BrowserTool, Todo)

@@ -87,10 +87,16 @@ class Composer(View):
             self._session.transcript.complain(str(failure))
 
     def _complete(self) -> None:
-        if (matches := slash.candidates(self.buffer.text)) and " " not in self.buffer.text:
+        if (matches := slash.candidates(self._session, self.buffer.text)) and " " not in self.buffer.text:
             self.buffer.document = Document(f"/{matches[0].name} ")
 
     def _submit(self) -> None:
+        if self._session.paused_at and (word := self.buffer.text.strip().lower()) in ("", "y", "n"):
+            self.buffer.reset()
+            if word == "n":
+                self._session.interrupt()
+            else:
+                self._session.go_on()
         if not self.buffer.text.strip():
             return
         self._just_inspected = False
@@ -137,14 +143,17 @@ class Composer(View):
         if self._offers_to_save() and not self.buffer.text.startswith("/"):
             return [[(ACCENT, "  ctrl+s"), (DIM, " saves inspect for this project")]]
         return [
-            [(PLAIN, f"  /{command.name} {command.argument}".ljust(27)), (DIM, command.summary)]
-            for command in slash.candidates(self.buffer.text)
+            [*spelled(f"  /{command.name} {command.argument} ".ljust(27)), *spelled(command.summary, DIM)]
+            for command in slash.candidates(self._session, self.buffer.text)
         ]
 
     def draw(self, width: int, height: int) -> tuple[list[Row], list[Row]]:
         session, now = self._session, monotonic()
         rows = [*session.transcript.live(width), []]
-        if session.busy_since is not None:
+        if session.paused_at:
+            question = f"{session.paused_at} steps so far. Go on? enter goes on · esc stops · or send a message"
+            rows += paragraph(question, width, PLAIN, [(f"{ACCENT} bold", "? ")])
+        elif session.busy_since is not None:
             spinner = _SPINNER[int(now / _TICK) % len(_SPINNER)]
             rows.append([(ACCENT, f"{spinner} "), (DIM, f"working {now - session.busy_since:.0f}s · esc interrupts")])
         rows += [clip([(DIM, "next: "), *spelled(submission.text[:width], DIM)], width) for submission in session.queue]

@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections import deque
 from collections.abc import Awaitable, Callable
 from importlib import import_module
+from itertools import takewhile
 from time import monotonic
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -35,6 +36,8 @@ class Submission(Struct, frozen=True):
 
     text: str  # As it was typed.
     run: Callable[[Engine], Awaitable[object]]
+    message: str | None = None  # If it is one for the model, which can take it during a turn.
+    leaves: bool = False  # It leaves the conversation, so the messages after it are for another.
 
 
 async def _load(module: str) -> ModuleType:
@@ -52,6 +55,8 @@ class Session(Client):
         self.busy_since: float | None = None
         self.ask: Callable[[Question], Awaitable[Answer]]
         self.give_back: Callable[[str], None]  # Text that was not sent, for the person's draft.
+        self.paused_at: int | None = None  # After how many steps the turn waits to hear whether to go on.
+        self._go_on = trio.Event()
         self._asking = False
         self._meter = status.Meter()
         self._early: list[Event] = []  # Events of the engine's start, shown after the resumed conversation.
@@ -70,6 +75,24 @@ class Session(Client):
         finally:
             self._asking = False
 
+    def has_message(self) -> bool:
+        return any(each.message for each in takewhile(lambda each: not each.leaves, self.queue))
+
+    def take_message(self) -> str | None:
+        return self.queue.popleft().message if self.queue and self.queue[0].message else None
+
+    async def may_go_on(self, steps: int) -> bool:
+        """A message says so too. To stop, the person interrupts the turn."""
+        if not self.has_message():
+            self.paused_at, self._go_on = steps, trio.Event()
+            self.screen.app.output.bell()
+            self.screen.changed()
+            try:
+                await self._go_on.wait()
+            finally:
+                self.paused_at = None
+        return True
+
     def show_event(self, event: Event, line: bytes) -> None:
         if isinstance(event, ModelCall):
             self._meter.add(event)
@@ -80,6 +103,9 @@ class Session(Client):
 
     def show_text(self, text: str) -> None:
         self.transcript.show_text(text)
+
+    def show_reasoning(self, text: str) -> None:
+        self.transcript.show_reasoning(text)
 
     def show_output(self, call_id: str, text: str) -> None:
         self.transcript.show_output(text)
@@ -93,6 +119,11 @@ class Session(Client):
     def submit(self, submission: Submission) -> None:
         self.queue.append(submission)
         self._wake.set()
+        if self.has_message():
+            self.go_on()
+
+    def go_on(self) -> None:
+        self._go_on.set()
 
     def interrupt(self) -> None:
         """Stops what is running. Queued submissions go back to the draft, since they may have depended on it."""
@@ -128,7 +159,8 @@ class Session(Client):
             alert = "a question is waiting"
         if engine is None:
             return status.line(self.settings.level, None, self._meter, None, alert, width)
-        return status.line(engine.level, engine.route, self._meter, engine.confinement, alert, width)
+        route = f"{engine.route} ({engine.effort})" if engine.route and engine.effort else engine.route
+        return status.line(engine.level, route, self._meter, engine.confinement, alert, width, engine.fullness)
 
     # Its own work.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -37,7 +37,7 @@ def _new(session: Session, engine: Engine, _: str) -> None:
 
 def _resume(session: Session, engine: Engine, query: str) -> None:
     def choose(chosen: str) -> None:
-        session.submit(_submission(f"/resume {chosen}", lambda engine: session.switch(chosen)))
+        session.submit(_submission(f"/resume {chosen}", lambda engine: session.switch(chosen), leaves=True))
 
     saved = conversations(session.settings.folders.state, session.settings.project)
     if not saved:
@@ -56,6 +56,16 @@ def _model(session: Session, engine: Engine, provider: str) -> None:
         f"the model is {engine.route or 'not chosen'}. /model ENDPOINT/MODEL changes it; /manual models lists services."
         + (f" Your endpoints: {yours}." if yours else "")
     )
+
+
+def _effort(session: Session, engine: Engine, effort: str) -> None:
+    if effort:
+        engine.set_effort(None if effort.lower() == "default" else effort.lower())
+    session.transcript.say(f"the effort is {engine.effort or 'the default of the model'}")
+
+
+async def _compact(session: Session, engine: Engine, focus: str) -> None:
+    await engine.compact(focus)
 
 
 def _rules(session: Session, engine: Engine, _: str) -> None:
@@ -82,6 +92,8 @@ COMMANDS = (
     SlashCommand("redo", "", "take back an undo", going_back.redo, waits=True),
     SlashCommand("rewind", "[TEXT]", "go back to an earlier message", going_back.rewind, waits=True),
     SlashCommand("model", "[ENDPOINT/MODEL]", "show or change the model", _model, waits=True),
+    SlashCommand("effort", "[EFFORT]", "show or change how hard the model reasons", _effort),
+    SlashCommand("compact", "[FOCUS]", "summarise the older messages now", _compact, waits=True),
     SlashCommand("rules", "", "list the rules in force", _rules),
     SlashCommand("level", "LEVEL", "go straight to a caution level", _level),
     SlashCommand("manual", "[PAGE]", "read the manual", _manual),
@@ -91,36 +103,70 @@ COMMANDS = (
 _ALIASES = {"exit": "quit", "clear": "new", "sessions": "resume"}
 
 
-def candidates(text: str) -> list[SlashCommand]:
+def _starting(name: str, commands: Iterable[SlashCommand]) -> list[SlashCommand]:
+    return [command for command in commands if command.name.startswith(name)]
+
+
+def _skills(session: Session) -> list[SlashCommand]:
+    """A skill cannot take the name of one of moh's own commands."""
+    taken = {*_ALIASES, *(command.name for command in COMMANDS)}
+    skills = session.engine.skills.values() if session.engine else ()
+    return [
+        SlashCommand(skill.name, "[TEXT]", skill.description, partial(_use_skill, skill.name))
+        for skill in skills
+        if skill.name not in taken
+    ]
+
+
+def _use_skill(name: str, session: Session, engine: Engine, argument: str) -> None:
+    _send(session, f"/{name} {argument}".rstrip())
+
+
+def _send(session: Session, text: str) -> None:
+    session.submit(Submission(text, partial(session.turn, text.strip()), message=text.strip()))
+
+
+def candidates(session: Session, text: str) -> list[SlashCommand]:
     """The commands that this text names or could become."""
     found = _SLASH.fullmatch(text)
-    return [command for command in COMMANDS if found and command.name.startswith(_ALIASES.get(found[1], found[1]))]
+    return _starting(_ALIASES.get(found[1], found[1]), [*COMMANDS, *_skills(session)]) if found else []
 
 
-def _submission(text: str, action: Callable[[Engine], Awaitable[None] | None]) -> Submission:
+def _named(session: Session, name: str) -> SlashCommand:
+    """A whole name comes first, then the start of one of moh's own, then the start of a skill's."""
+    skills, meant = _skills(session), _ALIASES.get(name, name)
+    exact = [command for command in (*COMMANDS, *skills) if command.name == meant]
+    matches = exact or _starting(meant, COMMANDS) or _starting(meant, skills)
+    if len(matches) != 1:
+        known = ", ".join(f"/{command.name}" for command in matches or COMMANDS)
+        raise UsageError(f"/{name} is not a command. Try {known}, or start with a space to send it as it is.")
+    return matches[0]
+
+
+def _submission(text: str, action: Callable[[Engine], Awaitable[None] | None], *, leaves: bool = False) -> Submission:
     async def run(engine: Engine) -> None:
         if work := action(engine):
             await work
 
-    return Submission(text, run)
+    return Submission(text, run, leaves=leaves)
 
 
 def submit(session: Session, text: str) -> None:
     if found := _SLASH.fullmatch(text):
-        matches = candidates(text)
-        if len(matches) != 1:
-            known = ", ".join(f"/{command.name}" for command in matches or COMMANDS)
-            raise UsageError(f"/{found[1]} is not a command. Try {known}, or start with a space to send it as it is.")
-        command, argument = matches[0], (found[2] or "").strip()
+        if session.engine is None and not candidates(session, text):  # It may be a skill, and those are not known yet.
+            session.submit(_submission(text, lambda _: submit(session, text)))
+            return
+        command, argument = _named(session, found[1]), (found[2] or "").strip()
         if argument and not command.argument:
             raise UsageError(f"/{command.name} takes nothing after it.")
         if session.engine and not command.waits:
             command.run(session, session.engine, argument)
         else:
-            session.submit(_submission(text, lambda engine: command.run(session, engine, argument)))
+            leaves = command.run in (_new, _resume)
+            session.submit(_submission(text, lambda engine: command.run(session, engine, argument), leaves=leaves))
     elif text.startswith("!"):
         if not text[1:].strip():
             raise UsageError("put a shell command after the !, such as !git status")
         session.submit(Submission(text, lambda engine: engine.command(text[1:].strip())))
     else:
-        session.submit(Submission(text, partial(session.turn, text.strip())))
+        _send(session, text)

@@ -1,4 +1,4 @@
-"""The bottom line: the level, the model, what it has used, and the state of the sandbox."""
+"""The bottom line: the level, the model, how full its window is, what it has used, and the state of the sandbox."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -58,12 +58,21 @@ def _sandbox(level: Level, confinement: Confinement | None) -> Row:
     return [(WARN, f"sandbox: {len(confinement.waived)} waived")] if confinement.waived else [(DIM, "sandboxed")]
 
 
-def line(level: Level, route: str | None, meter: Meter, confinement: Confinement | None, alert: str, width: int) -> Row:
+def line(
+    level: Level,
+    route: str | None,
+    meter: Meter,
+    confinement: Confinement | None,
+    alert: str,
+    width: int,
+    fullness: float | None = None,
+) -> Row:
     """Where it does not fit, the hints give way first, then the model's name. The level never does."""
     name = [(_STYLES[level], NAMES[level]), _GAP]
     if alert:
         return clip([*name, (f"{WARN} bold", alert)], width)
-    rest = [_GAP, (DIM, str(meter)), _GAP, *_sandbox(level, confinement)]
+    full = [] if fullness is None else [_GAP, (DIM, f"{fullness:.0%} full")]
+    rest = [*full, _GAP, (DIM, str(meter)), _GAP, *_sandbox(level, confinement)]
     model = spelled(route, DIM) if route else [(WARN, "no model")] if confinement else [(DIM, "…")]
     row = [*name, *clip(model, max(width - cells(name + rest), 8)), *rest]
     for hints in (" · shift+tab level · ctrl+h manual", " · ctrl+h manual"):

@@ -26,6 +26,8 @@ from moh.supervisor.clients.interface.screen import Screen
 from moh.supervisor.conversations import changes
 from moh.supervisor.conversations.describe import NAMES_SHOWN, Describer
 from moh.supervisor.conversations.events import (
+    STEERED,
+    TODO,
     AssistantMessage,
     Cancelled,
     Compaction,
@@ -50,6 +52,7 @@ _OUTPUT_LINES = {"model": 6, "person": 200}
 _LIVE_CHARACTERS = 2000
 _SAID_CHARACTERS = 4000
 _LANGUAGE = re.compile(r"(?:```|~~~) *([\w+#.-]+)")
+_TODO_STYLES = {"[ ]": PLAIN, "[>]": BOLD, "[x]": DIM}
 _MARKS = {"✓": GOOD, "✕": BAD, "↶": ACCENT, "↷": ACCENT, "+": ACCENT}
 
 
@@ -101,6 +104,20 @@ def _changed(event: FilesChanged, listed: bool, width: int) -> list[Row]:
     return [row for style, mark, text in lines for row in wrap(spelled(text), width, [(style, mark)])]
 
 
+def _heading(call: ToolCall, width: int) -> Row:
+    return clip([(ACCENT, "▸ "), *spelled(f"{call.tool} {call.summary[:width]}")], width)
+
+
+def _reasoning(line: str, width: int) -> list[Row]:
+    return paragraph(line, width, DIM, [(DIM, "  ")])
+
+
+def _todo(listed: str, width: int) -> list[Row]:
+    """Each line of the todo tool's result is a box and a step."""
+    steps = [(line[:3], line[4:]) for line in listed.split("\n") if line[:3] in _TODO_STYLES]
+    return [row for box, text in steps for row in paragraph(text, width, _TODO_STYLES[box], [(DIM, f"  {box} ")])]
+
+
 class Transcript:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
@@ -110,12 +127,14 @@ class Transcript:
         self._block_rows = lru_cache(maxsize=1)(_block)  # Each key redraws the live block, which has not changed.
         self._languages: set[str] = set()
         self._output = ""
-        self._request = ""
+        self._requests: dict[str | None, str] = {}  # The line of each call's open question.
         self._arguments: dict[str | None, str] = {}  # Of the calls that may yet run as the model wrote them.
         self._changes: list[FilesChanged] = []  # Of the call that is under way, shown below its result.
         self._in_steps = False  # Whether the last thing printed was a one-line step, which needs no space after it.
         self._was_ended = False  # The call under way ran under `inspect` until it was refused, so it has output.
-        self.call: ToolCall | None = None
+        self._calls: dict[str | None, ToolCall] = {}  # Those under way, by id. Only calls that read share the time.
+        self._thought = ""  # The unfinished line of the model's reasoning.
+        self._is_reasoning = False
         self.last_output = ""
 
     def add(self, rows: Callable[[int], list[Row]], step: bool = False) -> None:
@@ -141,7 +160,24 @@ class Transcript:
             mark, _, rest = line.partition(" ")
             self.say(rest, mark, _MARKS.get(mark, WARN))
 
+    def show_reasoning(self, text: str) -> None:
+        if not self._is_reasoning:
+            self._is_reasoning, self._in_steps = True, False
+            self._screen.print(lambda width: [[]])
+        *lines, self._thought = (self._thought + text).split("\n")
+        if len(self._thought) > _LIVE_CHARACTERS:
+            lines, self._thought = [*lines, self._thought], ""
+        for line in filter(str.strip, lines):
+            self._screen.print(partial(_reasoning, line))
+        self._screen.changed()
+
+    def _end_reasoning(self) -> None:
+        if self._is_reasoning:
+            self.show_reasoning("\n")
+            self._is_reasoning = False
+
     def show_text(self, text: str) -> None:
+        self._end_reasoning()
         self._reply = self._reply or Blocks()
         for block in self._reply.feed(text):
             self._print_block(block)
@@ -159,6 +195,7 @@ class Transcript:
         self._screen.print(partial(self._block_rows, block))
 
     def _end_reply(self) -> None:
+        self._end_reasoning()
         if self._reply:
             self.show_text("\n")
             if (tail := self._reply.tail()).text.strip():
@@ -174,10 +211,10 @@ class Transcript:
             self.say(f"{earlier} earlier events are not shown here. `moh sessions ID` shows them all.")
         for event in events[-PAST_SHOWN:]:
             self.show_event(event)
-        self.call = None
+        self._calls.clear()
 
     def show_event(self, event: Event) -> None:
-        if isinstance(event, FilesChanged) and self.call and event.call_id == self.call.call_id:
+        if isinstance(event, FilesChanged) and event.call_id in self._calls:
             self._changes.append(event)
             return
         line = self._describer.describe(event)
@@ -190,26 +227,25 @@ class Transcript:
                 self._end_reply()
                 self._arguments = {call.id: call.arguments for call in event.calls}
             case ToolCall():
-                self.call, self._output, self._was_ended = event, "", False
-                if event.by == "person":
+                self._calls[event.call_id], self._output, self._was_ended = event, "", False
+                if event.by == "person" and event.tool == "bash":
                     self._said(f"!{event.summary}")
             case PermissionRequested(effect=str()):
                 pass  # The prompt is showing it, and a refusal's own line says all of it.
             case PermissionDenied(effect=str()):
                 self._step(line)
-                if self.call and self.call.call_id == event.call_id:
+                if event.call_id in self._calls:
                     self._was_ended = True
             case PermissionRequested():
-                self._request = line or ""  # The prompt is showing it. Only a refusal needs it repeated.
+                self._requests[event.call_id] = line or ""  # The prompt shows it. Only a refusal repeats it.
             case PermissionGranted():
-                self._request = ""
+                self._requests.pop(event.call_id, None)
                 self._follow_edit(event)
                 for rule in event.remembered:
                     self.say(f"allowed for the rest of this conversation: {rule}", "+", ACCENT)
             case PermissionDenied():
-                self._step(self._request)
+                self._step(self._requests.pop(event.call_id, None))
                 self._step(line)
-                self._request = ""
                 self._arguments.pop(event.call_id, None)
             case ToolResult():
                 self._step(line)
@@ -236,24 +272,29 @@ class Transcript:
     def _follow_edit(self, granted: PermissionGranted) -> None:
         """What is shown running is the command that was allowed, which the person may have edited."""
         tool, _, command = granted.action.partition(":")
-        if self.call and self.call.call_id == granted.call_id and tool == "bash":
-            self.call = replace(self.call, summary=command)
+        if (call := self._calls.get(granted.call_id)) and tool == "bash":
+            self._calls[granted.call_id] = replace(call, summary=command)
 
     def _finish_call(self, result: ToolResult) -> None:
-        by = self.call.by if self.call else "model"
-        self.call, self._output, self._request, self.last_output = None, "", "", result.output
+        by = call.by if (call := self._calls.pop(result.call_id, None)) else "model"
+        self._output, self.last_output = "", result.output
+        self._requests.pop(result.call_id, None)
         is_file_change = result.tool in ("write", "edit") and result.status == "ok"  # Its own line names the file.
-        if result.tool == "bash" and (result.status != "refused" or self._was_ended):
+        if result.tool == "bash" and (result.status != "refused" or self._was_ended) and result.output != STEERED:
             self._screen.print(partial(_result, _without_notes(result.output, self._changes), by))
+        elif result.tool == TODO and result.status == "ok":
+            self._screen.print(partial(_todo, result.output))
         elif is_file_change and result.call_id in self._arguments:
             self._screen.print(partial(change_rows, self._arguments[result.call_id]))
         while self._changes:
             self._screen.print(partial(_changed, self._changes.pop(0), not is_file_change))
 
     def live(self, width: int) -> list[Row]:
-        if self.call:
-            heading = clip([(ACCENT, "▸ "), *spelled(f"{self.call.tool} {self.call.summary[:width]}")], width)
-            return [*([] if self._in_steps else [[]]), heading, *_output(self._output, _OUTPUT_LINES["model"], width)]
+        if self._calls:
+            headings = [_heading(call, width) for call in self._calls.values()]
+            return [*([] if self._in_steps else [[]]), *headings, *_output(self._output, _OUTPUT_LINES["model"], width)]
+        if self._thought.strip():
+            return _reasoning(self._thought, width)
         if self._reply and (tail := self._reply.tail()).text.strip():
             self._prepare(block := Block(tail.text[-_LIVE_CHARACTERS:], tail.continues))
             if not self._screen.loading:

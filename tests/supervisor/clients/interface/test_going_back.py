@@ -116,8 +116,9 @@ def test_rewinding_the_files_the_conversation_or_both(place, start):
     terminal = start("--allow", "bash", columns=120)
     terminal.say("/rewind")
     terminal.see("no message to go back to")
-    for message in ("one", "two", "three"):
+    for turns, message in enumerate(("one", "two", "three"), 1):
         terminal.say(message)
+        terminal.finished(turns)
     terminal.say("/rewind")
     terminal.see("3 of 3")
     terminal.send(DOWN + ENTER)

@@ -1,0 +1,65 @@
+"""All that one agent is told besides the conversation: the system prompt, and later what has changed.
+
+The system prompt gives the facts as they were when the conversation began, also after a resume. Changes follow as
+messages, so that a service's cached prefix stays good.
+"""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import cached_property
+
+from moh.supervisor.agent.attachments import attachments
+from moh.supervisor.agent.instructions import Instructions
+from moh.supervisor.agent.prompt import system_prompt
+from moh.supervisor.agent.situation import facts, git_branch, spelled_rules, system_name
+from moh.supervisor.agent.skills import Skill, find_skills, skills_section
+from moh.supervisor.agent.tools.tool import Tool
+from moh.supervisor.conversations.events import FactChanged, Notice
+from moh.supervisor.conversations.journal import Journal
+from moh.supervisor.conversations.writing import valid_text
+from moh.supervisor.gate.approval import Approver
+from moh.supervisor.settings.skills import SKILL
+from moh.supervisor.settings.values import Settings
+
+
+class Briefing:
+    def __init__(self, settings: Settings, journal: Journal, approver: Approver) -> None:
+        self._settings, self._journal, self._approver = settings, journal, approver
+        self._instructions = Instructions(settings, journal, approver)
+        self._skill_rules = set(spelled_rules(rule for rule in settings.rules if rule.source == SKILL))
+        self.system = ""  # From the first `update` on.
+
+    @cached_property
+    def skills(self) -> dict[str, Skill]:
+        return find_skills(self._settings, self._approver.policy, self._journal)
+
+    def attachments(self, text: str) -> Iterator[Tool | Notice]:
+        return attachments(text, self.skills, self._settings.cwd, self._approver.policy.fence.home)
+
+    async def update(self, touched: Iterable[str] = ()) -> None:
+        """Call it before each request, with the files that were read or changed since the last."""
+        if not self.system:
+            sections = [skills_section(self.skills.values()), *await self._instructions.first()]
+            known = {"System": system_name()} | self._first_facts
+            self.system = system_prompt(self._settings.project, self._settings.cwd, known, sections)
+        await self._instructions.add_deeper(touched)
+        told = self._first_facts | {label: value for label, (value, _) in self._journal.history.pins.facts.items()}
+        for label, value in self._present_facts().items():
+            if value != told[label]:
+                self._journal.record(FactChanged(label, value))
+
+    @cached_property
+    def _first_facts(self) -> dict[str, str]:
+        start = self._journal.history.first_start
+        return self._facts(start.ts, start.branch, start.level, start.rules) if start else self._present_facts()
+
+    def _present_facts(self) -> dict[str, str]:
+        policy = self._approver.policy
+        branch = git_branch(policy.fence.git_dirs)
+        return self._facts(datetime.now(UTC), branch, policy.level, spelled_rules(policy.rules))
+
+    def _facts(self, time: datetime, branch: str | None, level: str, rules: Iterable[str]) -> dict[str, str]:
+        """As the log would have them, so that they can be compared with what it has."""
+        hide = self._journal.redactor.hide
+        rules = (hide(valid_text(rule)) for rule in rules if rule not in self._skill_rules)
+        return facts(time, branch and hide(branch), level, rules)
