@@ -122,7 +122,7 @@ class ProjectSettings:
         """`git pull ADDRESS` leaves the address in the reflogs, and git-lfs leaves it in its logs of errors."""
         self._mask_log(f"{git_dir}/FETCH_HEAD")
         self._mask_log(f"{git_dir}/logs/HEAD")
-        for top in ("lfs/logs", "logs/refs") if self.masked else ("lfs/logs",):
+        for top in ("lfs/logs", "logs/refs" if self.masked else "logs/refs/heads"):  # Remotes have many refs.
             paths = (f"{folder}/{name}" for folder, _, names in os.walk(f"{git_dir}/{top}") for name in names)
             for path in islice(paths, _MAX_FILES):
                 self._mask_log(path)
