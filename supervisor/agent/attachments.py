@@ -55,7 +55,8 @@ def attachments(text: str, skills: Mapping[str, Skill], cwd: str, home: str) -> 
         if count == MOST_MENTIONS:
             yield Notice(f"only the first {MOST_MENTIONS} mentions of a message are attached")
             return
-        yield Read(path) if exists else Notice(f"@{path} is not attached: there is no such file")
+        is_scratch = path.startswith("/tmp/")  # The jail's /tmp is not the one that this process sees.
+        yield Read(path) if exists or is_scratch else Notice(f"@{path} is not attached: there is no such file")
 
 
 def _mentions(text: str, cwd: str, home: str) -> Iterator[tuple[str, bool]]:
@@ -63,7 +64,7 @@ def _mentions(text: str, cwd: str, home: str) -> Iterator[tuple[str, bool]]:
     seen = set()
     for found in _MENTION.finditer(text) if "@" in text else ():
         written = found["quoted"] or (found["bare"] or "").replace("\\ ", " ")
-        if not 0 < len(written) <= _LONGEST_PATH:
+        if len(written) > _LONGEST_PATH or not (written in (".", "./") or re.search(r"\w", written)):
             continue
         spellings = list(_without_endings(written))
         existing = next((path for path in spellings if os.path.lexists(absolute(path, cwd, home))), None)

@@ -147,7 +147,8 @@ class Agent:
         while True:
             await self.briefing.update(self._touched)
             self._touched = []
-            if (window := model.window) and needs_room(self._journal.history, self.tokens_used, window):
+            window = model.window
+            if window and needs_room(self._journal.history, self.briefing.system, self.tools.specs(), window):
                 await self.compact(f"it was {self.tokens_used / window:.0%} full")
             if (text := self._client.take_message()) is None:
                 return

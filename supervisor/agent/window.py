@@ -1,9 +1,10 @@
 """How much of the model's window a conversation takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import json
 
+from moh.supervisor.conversations.events import Message
 from moh.supervisor.conversations.history import History
 from moh.supervisor.providers.model import ToolSpec, size
 
@@ -12,16 +13,19 @@ _FULL = 0.8  # Of the window. The rest is for the reply, and for the estimate's 
 _WORTH_SHEDDING = 0.1  # Of the window. Where instructions alone nearly fill it, each step would otherwise compact.
 
 
+def _estimate(messages: Iterable[Message], system: str = "", tools: Sequence[ToolSpec] = ()) -> int:
+    return round((sum(map(size, messages)) + len(system) + len(json.encode(tools))) / CHARACTERS_A_TOKEN)
+
+
 def tokens_used(history: History, system: str, tools: Sequence[ToolSpec]) -> int:
     """What the service counted for the last request, and an estimate for what has come since, or for all."""
     if counted := history.counted:
-        return counted.tokens + round(sum(map(size, history.messages[counted.messages :])) / CHARACTERS_A_TOKEN)
-    fixed = len(system) + len(json.encode(tools))
-    return round((fixed + sum(map(size, history.messages))) / CHARACTERS_A_TOKEN)
+        return counted.tokens + _estimate(history.messages[counted.messages :])
+    return _estimate(history.messages, system, tools)
 
 
-def needs_room(history: History, used: int, window: int) -> bool:
-    if used < _FULL * window:
+def needs_room(history: History, system: str, tools: Sequence[ToolSpec], window: int) -> bool:
+    if (used := tokens_used(history, system, tools)) < _FULL * window:
         return False
-    sheddable = sum(size(message) for message in history.messages if history.can_shed(message))
-    return sheddable / CHARACTERS_A_TOKEN > _WORTH_SHEDDING * window
+    staying = [message for message in history.messages if not history.can_shed(message)]
+    return len(staying) < len(history.messages) and used - _estimate(staying, system, tools) > _WORTH_SHEDDING * window

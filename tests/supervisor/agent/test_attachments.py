@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 
 import pytest
+from PIL import Image
 
 from moh.supervisor.agent.attachments import attachments
 from tests.endpoint import endpoint  # noqa: F401
@@ -14,6 +15,7 @@ from tests.endpoint import endpoint  # noqa: F401
         ("see @a.py, (@cache/) and @a.py's end", ["a.py", "cache/"]),
         ('@"b c" @b\\ c @a.py:12?', ["b c", "a.py"]),
         ("me@a.py asked @someone about @types/node and `x @a.py`", []),
+        ("wait @... or @/, and @@ -1 +1 @@ in @.", ["."]),
         ("@cache\n@other(1)\ndef f(): ...", []),
         ("```\n@a.py\n```\n@cache", ["cache"]),
         ("@" + "." * 100_000 + " @\0 @", []),
@@ -40,3 +42,10 @@ def test_mentions_pass_the_gate_and_a_refusal_is_told(place, endpoint):
     assert "@src/typo.py is not attached" in done.stderr
     place.moh("run", "again", "--resume", "--deny", "read:denied")
     assert endpoint.told().startswith(told)
+
+
+def test_an_image_is_attached_as_one(place, endpoint):
+    Image.new("RGB", (8, 8), "red").save(place.project / "mock-up.png")
+    place.moh("run", "build @mock-up.png")
+    parts = endpoint.bodies[0]["messages"][-1]["content"]
+    assert [part["image_url"]["url"][:15] for part in parts if part["type"] == "image_url"] == ["data:image/png;"]

@@ -166,3 +166,14 @@ def test_front_matter_is_read_leniently(written):
 def test_huge_front_matter_is_refused():
     with pytest.raises(LeftOut, match="over 16,000"):
         front_matter("---\n" + "a: b\n" * 9000 + "---\n")
+
+
+@pytest.mark.parametrize(("instructions", "compactions"), [(0, 1), (56_000, 0)])
+def test_a_window_that_the_service_reports_as_full_is_compacted_if_that_helps(
+    place, endpoint, instructions, compactions
+):
+    place.write("AGENTS.md", "x" * instructions)
+    endpoint.serve(place, contextWindow=20_000)
+    endpoint.input_tokens, endpoint.replies = 18_000, [says(read("."))]
+    done = place.moh("run", "go")
+    assert (done.returncode, len(events(done, "compaction"))) == (0, compactions)

@@ -147,3 +147,17 @@ def test_exec_hides_a_key_on_a_terminal_and_leaves_data_whole(keyed):
             while data := terminal.read(4096):
                 shown += data
     assert shown == b"KEY=[redacted]\r\nPORT=1\r\nyes\r\n"  # moh ends the line before its own last words.
+
+
+async def test_reasoning_that_streams_to_the_screen_holds_no_key(keyed):
+    shown = []
+
+    async def reply(request, record, show_text):
+        for char in f"It is {KEY}, yes":
+            request.on_reasoning(char)
+        return ModelReply(AssistantMessage("done"), "complete")
+
+    async with conversation(keyed) as talk:
+        talk.reply, talk.show_reasoning = reply, shown.append
+        assert await talk.engine.turn("go", 1)
+    assert "".join(shown) == "It is [redacted], yes"

@@ -4,6 +4,7 @@ from moh.supervisor.conversations import store
 from moh.supervisor.conversations.events import (
     Compaction,
     Echo,
+    InstructionsRead,
     PermissionGranted,
     PermissionRequested,
     Rewound,
@@ -85,3 +86,11 @@ def test_a_rewind_leaves_the_history_as_if_the_rest_had_never_happened():
             got, expected = history_of(logged), history_of(standing)
             for part in ("messages", "request", "requests", "summary"):
                 assert getattr(got, part) == getattr(expected, part)
+
+
+def test_compaction_keeps_the_turns_first_message_and_its_corrections_and_a_rewind_unpins():
+    first, correction = UserMessage("go"), UserMessage("no push", steering=True, ts=datetime.fromtimestamp(1, UTC))
+    events = [UserMessage("old"), first, *step("a"), correction, InstructionsRead("a/AGENTS.md", "tabs"), *step("b")]
+    *pinned, instructions, _ = history_of([*events, Compaction("notes", 0)]).messages
+    assert (pinned, instructions.text[-4:]) == ([first, correction], "tabs")
+    assert history_of([*events, Rewound(correction.ts, ""), Compaction("notes", 0)]).messages[:-1] == [first]
