@@ -22,5 +22,11 @@ def test_a_wheel_built_from_the_source_archive_holds_all_of_moh_and_nothing_besi
         (command,) = (name for name in installed if name.endswith(".data/scripts/moh"))
         assert built.read(command) == (ROOT / "bin/moh").read_bytes()
     installed.remove(command)
-    patterns = ("policy/**/*.py", "worker/**/*.py", "supervisor/**/*.py", "docs/*.md")
+    patterns = (
+        "policy/**/*.py",
+        "worker/**/*.py",
+        "supervisor/**/*.py",
+        "supervisor/sandbox/git_settings/sign",
+        "docs/*.md",
+    )
     assert installed == {f"moh/{path.relative_to(ROOT)}" for pattern in patterns for path in ROOT.glob(pattern)}

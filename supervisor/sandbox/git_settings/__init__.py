@@ -9,7 +9,7 @@ from msgspec import Struct
 from moh.policy.fence import Fence
 from moh.supervisor.sandbox.git_settings import audiences
 from moh.supervisor.sandbox.git_settings.personal import PersonalSettings
-from moh.supervisor.sandbox.git_settings.project import ProjectSettings
+from moh.supervisor.sandbox.git_settings.project import RepositorySettings
 from moh.supervisor.secrets.vault import Vault
 
 
@@ -23,7 +23,7 @@ class GitSettings(Struct, frozen=True):
 
 
 def git_settings(fence: Fence, vault: Vault) -> GitSettings:
-    project = ProjectSettings(fence)
+    project = RepositorySettings(fence)
     personal = PersonalSettings(fence, project)
     for secret in audiences.secrets(personal, project):
         vault.keep(secret)

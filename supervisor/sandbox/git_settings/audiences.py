@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 
 from moh.policy.secrets import Audience, Site, parse_site
 from moh.supervisor.sandbox.git_settings.personal import PersonalSettings
-from moh.supervisor.sandbox.git_settings.project import ProjectSettings
+from moh.supervisor.sandbox.git_settings.project import RepositorySettings
 from moh.supervisor.secrets.vault import Secret
 
 _PORTS = {"http": 80, "https": 443}
 
 
-def secrets(personal: PersonalSettings, project: ProjectSettings) -> Iterator[Secret]:
+def secrets(personal: PersonalSettings, project: RepositorySettings) -> Iterator[Secret]:
     for credential in (*personal.credentials, *project.credentials):
         if credential.address is None:
             continue

@@ -15,7 +15,7 @@ from moh.supervisor.errors import UsageError
 from moh.supervisor.sandbox import git
 from moh.supervisor.sandbox.git_settings import conditions, signing
 from moh.supervisor.sandbox.git_settings.named import NamedFiles
-from moh.supervisor.sandbox.git_settings.project import ProjectSettings
+from moh.supervisor.sandbox.git_settings.project import RepositorySettings
 from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.sandbox.toolchains import SYSTEM
 
@@ -53,7 +53,7 @@ def _refusing(key: str) -> str:
 
 
 class PersonalSettings:
-    def __init__(self, fence: Fence, project: ProjectSettings) -> None:
+    def __init__(self, fence: Fence, project: RepositorySettings) -> None:
         self._fence, self._project = fence, project
         self.named = NamedFiles(fence.home)
         self.settings: Settings = []  # As the person wrote them, under any condition that may hold.

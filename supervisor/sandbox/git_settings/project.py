@@ -51,7 +51,7 @@ def _with_inner(git_dir: str) -> Iterator[str]:
             pending += _folders_in(folder)
 
 
-class ProjectSettings:
+class RepositorySettings:
     def __init__(self, fence: Fence) -> None:
         self._fence = fence
         self._seen: set[str] = set()
