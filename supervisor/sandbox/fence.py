@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from moh import policy, supervisor, worker
 from moh.policy.fence import Fence, nested_git_obeys, within
 from moh.supervisor.sandbox.git import Repository
-from moh.supervisor.sandbox.home import home_of
+from moh.supervisor.sandbox.home.folder import home_of
 from moh.supervisor.settings.values import Settings
 from moh.worker.launcher import import_paths
 

@@ -13,10 +13,11 @@ from moh.policy.fence import Fence, within
 from moh.policy.patterns import PRIVATE, Hosts
 from moh.policy.rules import Effect, split_asks
 from moh.supervisor.errors import UsageError
-from moh.supervisor.sandbox import home
 from moh.supervisor.sandbox.environment import environment, search_path
 from moh.supervisor.sandbox.fence import own_code
 from moh.supervisor.sandbox.git_settings import git_settings
+from moh.supervisor.sandbox.home.furnish import furnish
+from moh.supervisor.sandbox.home.settings import moving_variables
 from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.sandbox.toolchains import toolchains
 from moh.supervisor.sandbox.undo import UndoStore
@@ -67,17 +68,19 @@ def _max_landlock_abi() -> int | None:
     return int(text)
 
 
-def fenced_plan(settings: Settings, fence: Fence, vault: Vault) -> Plan:
+def fenced_plan(settings: Settings, fence: Fence, vault: Vault, notices: list[str]) -> Plan:
+    """Adds to `notices` what the person must be told of their tools' settings."""
     project, sandbox = fence.project, settings.sandbox
     if (shell := find_program("bash", project)) is None:
         raise UsageError("bash is not on PATH, and every command runs in it. Install bash.")
     git = git_settings(fence, vault)
-    home.populate(fence, sandbox.read, git.seeds)
     reach = toolchains(project, fence.home)
     for path in own_code():
         reach.add_tool(path)
     for path in git.programs:
         reach.add_programs(os.path.dirname(path))
+    home = furnish(settings, fence, vault, reach, git.seeds, (*git.readable, *sandbox.read))
+    notices += home.notices
     system = tuple(reach.readable)
     for path in (*git.readable, *sandbox.read):
         reach.add(path)
@@ -85,7 +88,7 @@ def fenced_plan(settings: Settings, fence: Fence, vault: Vault) -> Plan:
     writable = (project, *(path for path in fence.git_dirs if not within(path, project)), fence.private_home)
     private = [fence.home, settings.folders.config, settings.folders.state, settings.folders.cache]
     hidden = [path for path in private if any(within(path, root) for root in (*reach.readable, project))]
-    hidden = [path for path in hidden if path not in sandbox.read] + reach.hidden
+    hidden = [path for path in hidden if path not in sandbox.read] + reach.hidden + list(home.stand_ins)
     agent = ["SSH_AUTH_SOCK"] if os.environ.get("SSH_AUTH_SOCK") in sandbox.sockets else []
     hosts = [rule.pattern for rule in settings.rules if rule.effect is Effect.DENY and isinstance(rule.pattern, Hosts)]
     rules, asks = split_asks(rule for rule in settings.rules if rule.tool in ("bash", "read", "write", "edit"))
@@ -98,7 +101,7 @@ def fenced_plan(settings: Settings, fence: Fence, vault: Vault) -> Plan:
         shell=shell,
         ripgrep=find_program("rg", project),
         # Without SHELL, each bash would look up the account as it starts.
-        env={"SHELL": shell} | git.env | environment([*sandbox.env, *agent], fence.private_home),
+        env={"SHELL": shell} | git.env | environment([*sandbox.env, *agent], fence.private_home, home.env),
         readable=tuple(reach.readable),
         writable=writable,
         hidden=tuple(dict.fromkeys(hidden)),
@@ -106,7 +109,7 @@ def fenced_plan(settings: Settings, fence: Fence, vault: Vault) -> Plan:
         undo_store=UndoStore(settings.folders.state, project).create(),
         project_identity=identity(project),
         links=reach.links,
-        stand_ins=_stand_ins(fence, fence.private_home) | git.stand_ins,
+        stand_ins=_stand_ins(fence, fence.private_home) | git.stand_ins | home.stand_ins,
         masked=git.masked,
         sockets=sockets + tuple(path for path in sandbox.sockets if within(path, project)),
         limits=sandbox.limits,
@@ -123,7 +126,7 @@ def unfenced(plan: Plan, settings: Settings) -> Plan:
         plan,
         fenced=False,
         asks=(),
-        env=plan.env | {"HOME": os.path.expanduser("~")},
+        env=plan.env | moving_variables() | {"HOME": os.path.expanduser("~")},
         readable=("/sys", "/etc/moh", settings.folders.config, settings.folders.state),
         writable=("/",),
         stand_ins=_stand_ins(plan.fence),
@@ -151,7 +154,7 @@ def _shows_unnamed(plan: Plan, path: str, named: Sequence[str]) -> bool:
 def isolated(plan: Plan, scratch: str, readable: Sequence[str], *, online: bool) -> Plan:
     """For the browser or an extension. It gets the system, the given paths and scratch space of its own."""
     outside = [entry for entry in plan.env["PATH"].split(":") if not within(entry, plan.fence.project)]
-    kept = {name: value for name, value in environment((), scratch).items() if name not in ("HOME", "PYTHONPATH")}
+    kept = {name: value for name, value in environment((), scratch, {}).items() if name not in ("HOME", "PYTHONPATH")}
     if "LD_LIBRARY_PATH" in kept:
         kept["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]  # moh's own, which leads into no project.
     return replace(

@@ -46,7 +46,8 @@ class SandboxSetup:
         fcntl.flock(self._scratch_lock, fcntl.LOCK_SH)
         try:
             self._fenced = replace(
-                plans.fenced_plan(settings, self.fence, self.secrets.vault), tips=tips(self.fence.git_dirs)
+                plans.fenced_plan(settings, self.fence, self.secrets.vault, self.secrets.notices),
+                tips=tips(self.fence.git_dirs),
             )
             self.secret_watch = SecretWatch(settings, self.fence)
             if settings.level is not Level.YOLO:

@@ -21,7 +21,7 @@ SYSTEM = (
 # Where version managers keep what they installed. Their shims look there, by way of $HOME.
 IN_HOME = (
     *(".pyenv", ".rustup", ".nvm", ".rbenv", ".asdf", ".volta", ".sdkman/candidates", ".tool-versions"),
-    *(".local/share/uv/python", ".local/share/mise/installs", ".local/share/fnm"),
+    *(".local/share/mise/installs", ".local/share/fnm"),
 )
 _PARTS_OF_A_PREFIX = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
 # A prefix that has all the names of one of these is a toolchain as a whole.
@@ -36,6 +36,7 @@ _MARKS_OF_A_PROJECT = (".git", ".hg", ".svn", ".jj", "moh.json")
 _CREDENTIALS = (
     *(".env", ".netrc", ".git-credentials", ".git/config", ".npmrc", "etc/npmrc", "pip.conf", ".pypirc"),
     *(".condarc", "condarc", "condarc.d", "conda-meta/state", "pkgs/urls.txt", "credentials", "credentials.toml"),
+    "pipx_metadata.json",
 )
 _HOLD_MORE_PREFIXES = ("envs", "versions", "versions/node")
 _MAX_LINKS = 40
@@ -48,7 +49,7 @@ def _kind(path: str) -> int | None:
         return None
 
 
-def _names_in(folder: str) -> list[str]:
+def names_in(folder: str) -> list[str]:
     try:
         return os.listdir(folder)
     except OSError:
@@ -74,17 +75,17 @@ def _needed_parts(prefix: str, programs: str, home: str, *, managed: bool) -> li
     A `managed` prefix lies where only installers put things.
     """
     runtimes = [
-        f"{lib}/{name}" for lib in ("lib", "lib64") for name in _names_in(f"{prefix}/{lib}") if _RUNTIME.fullmatch(name)
+        f"{lib}/{name}" for lib in ("lib", "lib64") for name in names_in(f"{prefix}/{lib}") if _RUNTIME.fullmatch(name)
     ]
     installed = managed or os.path.exists(f"{prefix}/pyvenv.cfg")  # Even where it lies in a checkout.
     if any(_present(prefix, _MARKS_OF_A_PROJECT)) or (not installed and _is_in_project(prefix, home)):
         return [*runtimes, "pyvenv.cfg", "libexec"]
     if managed or runtimes or any(_present(prefix, _MARKS_OF_AN_INSTALLATION)):
         return list(_PARTS_OF_A_PREFIX)
-    own = set(_names_in(programs))
+    own = set(names_in(programs))
     return [
         "libexec",
-        *(f"{part}/{name}" for part in ("lib", "share") for name in _names_in(f"{prefix}/{part}") if name in own),
+        *(f"{part}/{name}" for part in ("lib", "share") for name in names_in(f"{prefix}/{part}") if name in own),
     ]
 
 
@@ -97,13 +98,14 @@ class ReadablePaths:
         self.hidden: list[str] = []
         self.links: dict[str, str] = {}
 
-    def resolve(self, path: str) -> str | None:
+    def resolve(self, path: str, *, noting: bool = True) -> str | None:
         """Like realpath, but notes each link. None if it is missing, or the way leads through the project."""
         real, pending = "", path.split("/")[::-1]
         links: dict[str, str] = {}
         for _ in range(_MAX_LINKS * 10):
             if not pending:
-                self.links |= links
+                if noting:
+                    self.links |= links
                 return real or "/"
             if (name := pending.pop()) in ("", "."):
                 continue
@@ -131,6 +133,15 @@ class ReadablePaths:
         if (real := self.resolve(path)) and not within(self._home, real) and not self._covers(real):
             self.readable.append(real)
             self._hide_credentials(real)
+
+    def add_installation(self, path: str) -> bool:
+        """Lets it in, with its Python if it is an environment. Returns whether commands can now read it."""
+        if not (real := self.resolve(path)):
+            return False
+        self.add_tool(real)
+        if python := self.resolve(f"{real}/bin/python"):
+            self.add_programs(os.path.dirname(python))
+        return self._covers(real)
 
     def _hide_credentials(self, prefix: str) -> None:
         self.hidden += [path for name in _CREDENTIALS if os.access(path := f"{prefix}/{name}", os.F_OK)]
@@ -164,7 +175,9 @@ class ReadablePaths:
         with suppress(OSError):
             for entry in os.scandir(real) if depth < 2 else ():
                 if entry.is_symlink() and (target := self.resolve(entry.path)) and not self._covers(target):
-                    if os.path.basename(os.path.dirname(target)) == "bin":
+                    if "/node_modules/" in target:  # Its package needs those beside it.
+                        self.add_tool(target.partition("/node_modules/")[0] + "/node_modules")
+                    elif os.path.basename(os.path.dirname(target)) == "bin":
                         self.add_programs(os.path.dirname(target), depth + 1)
                     elif os.path.isfile(target) and os.access(target, os.X_OK):
                         self.add_tool(target)

@@ -39,7 +39,7 @@ def bounds_for(plan: Plan, stand_ins: Iterable[str], own: dict[str, Access], rea
     """`own` are the mechanism's roots, which outrank the plan's. `read_only` count only where neither has a say."""
     roots = dict.fromkeys([*read_only, *plan.readable, *stand_ins], Access.READ)
     roots |= dict.fromkeys([*plan.writable, *plan.granted, *DEVICES], Access.WRITE)
-    roots |= dict.fromkeys(plan.hidden, Access.NONE)
+    roots |= dict.fromkeys((path for path in plan.hidden if path not in plan.stand_ins), Access.NONE)
     if plan.undo_store and not plan.fenced:
         roots[os.path.dirname(plan.undo_store)] = Access.NONE
     return Bounds(plan.fenced, roots | own, frozenset([*plan.system, *stand_ins]), plan.granted)

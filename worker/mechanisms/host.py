@@ -20,6 +20,8 @@ class HostMechanism(Mechanism):
     def enter(self, plan: Plan, support: Support) -> Interior:
         network, tmp = HostNetwork(online=plan.online), plan.fence.private_tmp
         stand_ins = plan.stand_ins | network.resolver_files()
+        # Landlock would let such a file itself be read, by a path that the broker leaves to it.
+        conceals = any(path in stand_ins for path in plan.hidden)
         env = {
             "RES_OPTIONS": "use-vc",  # Names are looked up over TCP.
             "TMUX_TMPDIR": tmp,  # tmux ignores TMPDIR, and its folder in /tmp may be the host's.
@@ -31,7 +33,7 @@ class HostMechanism(Mechanism):
             stand_ins=stand_ins,
             env={"HOME": tmp, "TMPDIR": tmp} | plan.env | env,
             # With no fence Landlock grants `/`, and the host's processes and terminals lie under that.
-            landlock_suffices=plan.fenced and landlock_suffices(plan),
+            landlock_suffices=plan.fenced and not conceals and landlock_suffices(plan),
             pauses_reads=True,
             refusals=seccomp.refuse("msgget msgsnd msgrcv msgctl mq_open mq_unlink"),
             pauses=[

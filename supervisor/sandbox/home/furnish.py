@@ -1,0 +1,70 @@
+"""Bringing the private home up to date for one conversation, and saying what its jails need for that."""
+
+import os
+from collections.abc import Collection, Iterator
+
+from msgspec import Struct
+
+from moh.policy.fence import Fence, within
+from moh.supervisor.sandbox.home import folder, stores
+from moh.supervisor.sandbox.home.installations import Installations
+from moh.supervisor.sandbox.home.places import Places
+from moh.supervisor.sandbox.home.settings import ToolSettings
+from moh.supervisor.sandbox.home.tools import WRITTEN
+from moh.supervisor.sandbox.toolchains import IN_HOME, ReadablePaths, names_in
+from moh.supervisor.secrets.vault import Vault
+from moh.supervisor.settings.values import Settings
+
+
+class Home(Struct, frozen=True):
+    env: dict[str, str]
+    stand_ins: dict[str, bytes]  # For the system's settings files that hold a credential. The real ones must be hidden.
+    notices: tuple[str, ...]
+
+
+def _links(name: str, path: str, taken: Collection[str]) -> Iterator[tuple[str, str]]:
+    """A link to the path, or to each thing in it if the private home needs that folder for more."""
+    if name == "." or any(each.startswith(f"{name}/") for each in (*WRITTEN, *taken)):
+        for entry in sorted(names_in(path)):
+            if (below := os.path.normpath(f"{name}/{entry}")) not in WRITTEN:
+                yield from _links(below, f"{path}/{entry}", taken)
+    elif name not in taken:
+        yield name, path
+
+
+def furnish(
+    settings: Settings,
+    fence: Fence,
+    vault: Vault,
+    reach: ReadablePaths,
+    git_files: dict[str, str],
+    let_in: Collection[str],
+) -> Home:
+    """Adds installations to `reach`. `let_in` are other paths that commands may read, which `~` is to show."""
+    places = Places(fence)
+    tools = ToolSettings(fence, places, reach)
+    tools.pass_on(vault, let_in)
+    installed = Installations(fence.project, settings.cwd, places, reach)
+    named = [
+        (name, path)
+        for path in map(places.expanded, let_in)
+        if reach.resolve(path) and not within(path, fence.private_home)
+        for name in places.names_of(path)
+    ]
+    # A settings file that the person let in by its own name is shown as it is.
+    copies = {name: text for name, text in tools.files.items() if name not in dict(named)}
+    files = {
+        ".npm/.keep": "",  # npm makes this folder as it starts, which would be a question under `inspect`.
+        **copies,
+        **stores.for_pnpm(fence, places, copies),
+        **stores.for_maven(places, reach, copies),
+        **installed.files,
+        **git_files,
+    }
+    named += [(name, path) for name in IN_HOME if os.path.exists(path := places.outside(name))]
+    taken = {*files, *installed.links}
+    links = dict(link for name, path in named for link in _links(name, path, taken))
+    links = {name: path for name, path in links.items() if not any(name.startswith(f"{each}/") for each in links)}
+    folder.update(fence.private_home, folder.Contents(files, links, installed.links))
+    env = tools.env | stores.for_java(places, reach, tools.env)
+    return Home(env, tools.stand_ins, tuple(dict.fromkeys(tools.notices)))
