@@ -40,7 +40,7 @@ _PROXY = (
     r"|(?:SETTINGS_PROXIES|PROXY_SERVERS)_.*"
 )
 _AUTHORITY = r"(?:.*_)?(?:CA|CA_?FILE|CAINFO|CA_CERTS?|CERT|HTTPS_?CA_?FILE_?PATH|SSL_VERIFY)"
-_WRITTEN = r".*(?:CACHE|STORE|PREFIX|DIRS?|FOLDER|GOBIN|INSTALL(?:_ROOT)?|ROOT_PREFIX|LOG|ENVS_PATH|BUNDLE_PATH|MIRROR)"
+_WRITTEN = r".*(?:CACHE|STORE|CACHE_PATH|DIRS?|FOLDER|GOBIN|INSTALL(?:_ROOT)?|LOG|BUNDLE_PATH)|(?:NPM_CONFIG_)?PREFIX"
 _READ = r".*(?:FIND_LINKS|CONSTRAINTS?|SOURCE_.+_(?:DIRECTORY|LOCAL_REGISTRY))"
 _REFERENCE = r"\$\{(?:env\.)?(\w+)(?:\?|:?-[^}]*)?\}|\$([A-Z_][A-Z0-9_]+)"
 # No tool can parse it either, so none goes on without the person's index.
@@ -59,6 +59,10 @@ class _Source(Struct):
 
 def _is(pattern: str, keys: Keys) -> re.Match[str] | None:
     return re.fullmatch(pattern, name_of(keys))
+
+
+def _is_variable_of(tool: PackageTool, name: str) -> bool:
+    return name.upper().startswith(tool.variables)
 
 
 def _expanded(text: str) -> str:
@@ -80,8 +84,12 @@ def _host_in(keys: Keys) -> str | None:
 
 def moving_variables() -> dict[str, str]:
     """Those that say where the person keeps things, for where `~` is their own home."""
-    patterns = [pattern for tool in TOOLS for pattern in (*tool.moves, *tool.named_files)]
-    return {name: value for name, value in os.environ.items() if _is("|".join(patterns), (name,))}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        for tool in TOOLS
+        if name in tool.named_files or (_is_variable_of(tool, name) and any(_is(each, (name,)) for each in tool.moves))
+    }
 
 
 class ToolSettings:
@@ -92,17 +100,14 @@ class ToolSettings:
         self.stand_ins: dict[str, bytes] = {}  # For files of the system's.
         self.env: dict[str, str] = {}
         self.notices: list[str] = []
-        self._sources = [source for tool in TOOLS if (source := self._variables(tool)).tree]
+        variables = dict(os.environ)
+        self._sources = [source for tool in TOOLS if (source := self._variables(tool, variables)).tree]
         for tool in TOOLS:
             self._sources += self._files(tool)
 
-    def _variables(self, tool: PackageTool) -> _Source:
-        tree = {name: os.environ[name] for name in self._variable_names if re.fullmatch(tool.variables, name)}
+    def _variables(self, tool: PackageTool, variables: dict[str, str]) -> _Source:
+        tree = {name: value for name, value in variables.items() if _is_variable_of(tool, name)}
         return self._without_moves(_Source(tool, tree))
-
-    @cached_property
-    def _variable_names(self) -> list[str]:
-        return sorted(os.environ)
 
     def _without_moves(self, source: _Source) -> _Source:
         def unless_moving(keys: Keys, value: Any) -> Any:
@@ -144,10 +149,18 @@ class ToolSettings:
     def _file(self, tool: PackageTool, path: str, form: str, name: str) -> Iterator[_Source]:
         if not os.path.isfile(path):
             return
+        if form == "xml" and not name and not self._adds_to_maven(path):
+            return
         if real := self._reach.resolve(path, noting=False):
             yield self._without_moves(_Source(tool, formats.parse(read_text(real), form), real, form, name))
         elif not within(path, self._fence.project):
             self.notices.append(f"{path} leads into the project, where commands can change it, so they do not get it.")
+
+    def _adds_to_maven(self, path: str) -> bool:
+        """Maven comes with a file of comments, which would cost every start its parser."""
+        text = "".join(part.rpartition("-->")[2] for part in read_text(path).split("<!--"))
+        has_own = os.path.exists(self._places.outside(".m2/settings.xml"))
+        return has_own or any(sign in text for sign in ("<server>", "<proxy>", "<localRepository>", "<url>https", "@"))
 
     def _all(self) -> Iterator[tuple[_Source, Keys, str]]:
         for source in self._sources:

@@ -10,7 +10,7 @@ from msgspec import Struct
 class PackageTool(Struct, frozen=True):
     files: dict[str, str] = {}  # Each with its format. `bin/node:etc/npmrc` lies in the prefix of that program.
     named_files: dict[str, str] = {}  # Variables that name a file, each with the file's format.
-    variables: str = "(?!)"  # Matches them as they are spelled.
+    variables: tuple[str, ...] = ()  # How their names begin, in upper case.
     # A credential is for the indexes whose setting has the same first group.
     index: str = "(?!)"
     login: str = "(?!)"
@@ -25,7 +25,7 @@ TOOLS = (
             **dict.fromkeys((".config/hatch/config.toml", ".config/pdm/config.toml"), "toml"),
         },
         named_files={"PIP_CONFIG_FILE": "ini", "HATCH_CONFIG": "toml", "PDM_CONFIG_FILE": "toml"},
-        variables=r"(?:PIP|PIPX|PIPENV|HATCH|PDM|VIRTUALENV)_\w+|WORKON_HOME",
+        variables=("PIP_", "PIPX_", "PIPENV_", "HATCH_", "PDM_", "VIRTUALENV_", "WORKON_HOME"),
         index=r"(?:PDM_)?(PYPI.*)_URL",
         login=r"(?:PDM_)?(PYPI.*)_PASSWORD",
         moves={
@@ -45,14 +45,14 @@ TOOLS = (
             "toml",
         ),
         named_files={"UV_CONFIG_FILE": "toml"},
-        variables=r"UV_\w+",
+        variables=("UV_",),
         index=r"(?:UV_DEFAULT_|UV_)?(?:INDEX|CREDENTIAL)_(.+?)(?:_URL|_SERVICE)?",
         login=r"(?:UV_INDEX|CREDENTIAL)_(.+)_(?:PASSWORD|TOKEN)",
         moves={"UV_PYTHON_INSTALL_DIR": ".local/share/uv/python", "UV_TOOL_DIR": ".local/share/uv/tools"},
     ),
     PackageTool(
         files=dict.fromkeys((".config/pypoetry/config.toml", ".config/pypoetry/auth.toml"), "toml"),
-        variables=r"POETRY_\w+",
+        variables=("POETRY_",),
         index=r"(?:POETRY_)?REPOSITORIES_(.+)_URL",
         login=r"(?:POETRY_)?HTTP_BASIC_(.+)_PASSWORD",
         moves={
@@ -70,7 +70,7 @@ TOOLS = (
             "yaml",
         ),
         named_files={"CONDARC": "yaml", "MAMBARC": "yaml"},
-        variables=r"(?:CONDA|MAMBA)_(?!PREFIX|SHLVL)\w+",
+        variables=("CONDA_", "MAMBA_"),
     ),
     PackageTool(  # npm, pnpm, yarn 1, corepack and node-gyp
         files={
@@ -83,7 +83,7 @@ TOOLS = (
             ("NPM_CONFIG_USERCONFIG", "npm_config_userconfig", "NPM_CONFIG_GLOBALCONFIG", "npm_config_globalconfig"),
             "npmrc",
         ),
-        variables=r"(?i:p?npm_config_.+)|PNPM_HOME|COREPACK_\w+",
+        variables=("NPM_CONFIG_", "PNPM_CONFIG_", "PNPM_HOME", "COREPACK_"),
         index=r"(?:P?NPM_CONFIG_)?(COREPACK_NPM_|)REGISTRY",
         login=r"(?:P?NPM_CONFIG_)?(COREPACK_NPM_|)(?:AUTH|AUTHTOKEN|TOKEN|PASSWORD)",
         default_index="https://registry.npmjs.org",
@@ -96,7 +96,7 @@ TOOLS = (
     ),
     PackageTool(
         files={".yarnrc.yml": "yaml"},
-        variables=r"YARN_\w+",
+        variables=("YARN_",),
         index=r"(?:YARN_)?(NPMSCOPES_.+_|)NPM_?REGISTRY_?SERVER",
         login=r"(?:YARN_)?(NPMSCOPES_.+_|)NPM_?AUTH_?(?:TOKEN|IDENT)",
         default_index="https://registry.yarnpkg.com",
@@ -104,7 +104,7 @@ TOOLS = (
     ),
     PackageTool(
         files=dict.fromkeys((".bunfig.toml", ".config/.bunfig.toml"), "toml"),
-        variables=r"BUN_(?:CONFIG|INSTALL)\w*",
+        variables=("BUN_CONFIG_", "BUN_INSTALL"),
         index=r"(INSTALL_.+(?=_URL)|BUN_CONFIG)_(?:URL|REGISTRY)",
         login=r"(INSTALL_.+|BUN_CONFIG)_(?:TOKEN|PASSWORD)",
     ),
@@ -112,7 +112,14 @@ TOOLS = (
         files=dict.fromkeys(
             (".cargo/config.toml", ".cargo/config", ".cargo/credentials.toml", ".cargo/credentials"), "toml"
         ),
-        variables=r"CARGO_\w+|RUSTC_WRAPPER|RUSTDOCFLAGS|RUST_BACKTRACE|RUSTUP_(?:DIST_SERVER|UPDATE_ROOT)",
+        variables=(
+            "CARGO_",
+            "RUSTC_WRAPPER",
+            "RUSTDOCFLAGS",
+            "RUST_BACKTRACE",
+            "RUSTUP_DIST_SERVER",
+            "RUSTUP_UPDATE_ROOT",
+        ),
         index=r"(?:CARGO_)?REGISTRIES_(.+)_INDEX",
         login=r"(?:CARGO_)?REGISTRIES_(.+)_TOKEN",
         moves={"CARGO_HOME": ".cargo"},
@@ -120,21 +127,49 @@ TOOLS = (
     PackageTool(
         files={".config/go/env": "pairs"},
         named_files={"GOENV": "pairs"},
-        variables=r"GO(?!ROOT)[A-Z0-9]+|CGO_\w+",
+        variables=(
+            *(
+                "GOPROXY",
+                "GOPRIVATE",
+                "GONO",
+                "GOSUMDB",
+                "GOINSECURE",
+                "GOVCS",
+                "GOFLAGS",
+                "GOPATH",
+                "GOMODCACHE",
+                "GOCACHE",
+                "GOBIN",
+                "GOTMPDIR",
+            ),
+            *(
+                "GOOS",
+                "GOARCH",
+                "GOAMD64",
+                "GOARM",
+                "GOTOOLCHAIN",
+                "GOEXPERIMENT",
+                "GOWORK",
+                "GO111MODULE",
+                "GODEBUG",
+                "GOMAXPROCS",
+                "CGO_",
+            ),
+        ),
         moves={"GOPATH": "go", "GOMODCACHE": "go/pkg/mod"},
     ),
     PackageTool(
         files=dict.fromkeys(
             (".m2/settings.xml", ".m2/toolchains.xml", "/etc/maven/settings.xml", "bin/mvn:conf/settings.xml"), "xml"
         ),
-        variables=r"MAVEN_(?:OPTS|ARGS)|MVNW_\w+",
+        variables=("MAVEN_OPTS", "MAVEN_ARGS", "MVNW_"),
         index=r".*_(?:MIRROR|REPOSITORY|PLUGINREPOSITORY)_(.+)_URL",
         login=r"SETTINGS_SERVERS_SERVER_(.+?)_(?:PASSWORD|CONFIGURATION_HTTPHEADERS_.+_VALUE)",
         moves={"SETTINGS_LOCALREPOSITORY": ".m2/repository"},
     ),
     PackageTool(
         files={".gradle/gradle.properties": "properties"},
-        variables=r"GRADLE_(?:OPTS|USER_HOME)|ORG_GRADLE_PROJECT_\w+",
+        variables=("GRADLE_OPTS", "GRADLE_USER_HOME", "ORG_GRADLE_PROJECT_"),
         index=r"(?:ORG_GRADLE_PROJECT_)?(.+?)_?URL",
         login=r"(?:ORG_GRADLE_PROJECT_)?(.+?)_?(?:PASSWORD|TOKEN)",
         moves={"GRADLE_USER_HOME": ".gradle"},
@@ -142,12 +177,20 @@ TOOLS = (
     PackageTool(
         files={".bundle/config": "yaml", ".gemrc": "yaml"},
         named_files={"BUNDLE_USER_CONFIG": "yaml"},
-        variables=r"BUNDLE_.+",
+        variables=("BUNDLE_",),
         moves={"BUNDLE_USER_HOME": ".bundle"},
     ),
-    PackageTool(  # What downloads browsers and hooks
-        variables=r"PLAYWRIGHT_(?:BROWSERS_PATH|\w*DOWNLOAD\w*)|PUPPETEER_\w+|PRE_COMMIT_HOME|GH_CONFIG_DIR"
-        r"|CYPRESS_(?:CACHE_FOLDER|INSTALL_BINARY|DOWNLOAD_\w+)",
+    PackageTool(  # What downloads browsers and hooks, and gh
+        variables=(
+            *(
+                "PLAYWRIGHT_BROWSERS_PATH",
+                "PLAYWRIGHT_DOWNLOAD",
+                "PLAYWRIGHT_SKIP",
+                "PUPPETEER_",
+                "CYPRESS_CACHE_FOLDER",
+            ),
+            *("CYPRESS_INSTALL_BINARY", "CYPRESS_DOWNLOAD_", "PRE_COMMIT_HOME", "GH_CONFIG_DIR"),
+        ),
         moves={
             "PLAYWRIGHT_BROWSERS_PATH": ".cache/ms-playwright",
             "PUPPETEER_CACHE_DIR": ".cache/puppeteer",
@@ -157,7 +200,7 @@ TOOLS = (
         },
     ),
     PackageTool(
-        variables=r"XDG_(?:CONFIG|CACHE|DATA|STATE)_HOME",
+        variables=("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
         moves={
             "XDG_CONFIG_HOME": ".config",
             "XDG_CACHE_HOME": ".cache",
