@@ -15,8 +15,12 @@ from moh.policy.patterns import Paths
 from moh.policy.precedence import is_untrusted_allow
 from moh.policy.rules import Effect, Rule, folder_of
 
-_CODE = r"[cm]?[jt]sx?|py|rb|go|rs|md|lock"
-_DOTENV = rf"\.env(?:[._-](?!(?:.*\.)?(?:{_CODE})\Z).*)?|.*\.env|\.envrc(?:\.local|\.private)?|\.dev\.vars(?:\..*)?"
+# Most of a project's files are ruled out by these, which is far quicker than the patterns below.
+_SOURCE = (
+    *(".c", ".cc", ".cjs", ".cpp", ".cs", ".css", ".go", ".h", ".html", ".java", ".js", ".jsx", ".kt", ".lock"),
+    *(".md", ".mjs", ".o", ".php", ".png", ".py", ".pyc", ".rb", ".rs", ".svg", ".swift", ".ts", ".tsx"),
+)
+_DOTENV = r"\.env(?:[._-].*)?|.*\.env|\.envrc(?:\.local|\.private)?|\.dev\.vars(?:\..*)?"
 _BY_NAME = (
     rf"{_DOTENV}|[._]netrc|\.pgpass|\.pypirc|\.git-credentials|\.htpasswd|\.s3cfg|\.vault[-_](?:token|pass(?:word)?)"
     r"|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?|master\.key|kubeconfig|.*\.(?:p12|pfx|jks|ppk|tfstate|tfstate\.backup)"
@@ -32,12 +36,13 @@ _BY_CONTENT = {
     r"\.npmrc|\.yarnrc(?:\.yml)?": rb"(?:_authToken|_auth|_password|npmAuthToken|npmAuthIdent)" + _VALUE,
     r"\.?credentials|auth\.json|\.my\.cnf|\.dockercfg|.*\.tfvars": rb"(?i)(?:password|secret|token|key|auth)" + _VALUE,
 }
-NAMES = "(?is)" + "|".join([_BY_NAME, *_BY_CONTENT])
+_NAMES = "(?is)" + "|".join([_BY_NAME, *_BY_CONTENT])
 _SAMPLE = r"(?i)(?:\A|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults?|schema)s?(?:[._-]|\Z)"
+EDITION = repr((_SOURCE, _NAMES, _SAMPLE))  # A search that was made with other names is of no use.
 
 
 def has_secret_name(name: str) -> bool:
-    return bool(re.fullmatch(NAMES, name)) and not re.search(_SAMPLE, name)
+    return not name.endswith(_SOURCE) and bool(re.fullmatch(_NAMES, name)) and not re.search(_SAMPLE, name)
 
 
 def is_searched(folder_name: str) -> bool:

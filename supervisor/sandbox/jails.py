@@ -12,11 +12,12 @@ from glob import escape, glob
 from typing import Literal
 
 import trio
+from msgspec.structs import replace
 
-from moh.policy.fence import Fence
+from moh.policy.fence import Fence, within
 from moh.supervisor.conversations.events import Confinement
 from moh.supervisor.errors import Failure
-from moh.supervisor.gate.clearance import Clearance
+from moh.supervisor.gate.clearance import Clearance, Isolation
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox import plans
 from moh.supervisor.sandbox.jail import Jail, JailContext, Runner
@@ -91,7 +92,7 @@ class Jails:
     def _is_outdated(self, jail: Jail) -> bool:
         """Whether reads pause, and what a search leaves out, is settled when a jail is built."""
         plan = self._setup.plan(fenced=jail.plan.fenced)
-        return (jail.plan.secret_files, jail.plan.masked) != (plan.secret_files, plan.masked)
+        return not {*plan.secret_files, *plan.masked} <= {*jail.plan.secret_files, *jail.plan.masked}
 
     async def _retire_outdated(self) -> None:
         """Later steps get a new main jail. The old one lasts for as long as anything runs in it."""
@@ -186,7 +187,7 @@ class Jails:
         """A runner in the jail that the clearance calls for. The caller must close it, or give it back."""
         self._context.verify(clearance)
         if isolation := clearance.isolation:
-            plan = plans.isolated(self._setup.plan(), new_scratch(), isolation.readable, online=isolation.online)
+            plan = self._isolated_plan(isolation)
             return await (await self._start(plan, clearance)).runner(clearance.step, streams)
         # The gate may have waited long for an answer.
         await self.refresh(search=trio.current_time() - self._searched_at > _FRESH_SECONDS)
@@ -200,6 +201,15 @@ class Jails:
             self._watching_folder = True
             self._nursery.start_soon(self._watch_folder)
         return runner
+
+    def _isolated_plan(self, isolation: Isolation) -> Plan:
+        """The browser does not see the project, so its reads need no pause."""
+        project = self.fence.project
+        sees_project = any(within(project, path) or within(path, project) for path in isolation.readable)
+        if sees_project and self._fenced:
+            self._setup.find_secret_files()
+        plan = plans.isolated(self._setup.plan(), new_scratch(), isolation.readable, online=isolation.online)
+        return plan if sees_project else replace(plan, secret_files=())
 
     async def _begin_turn(self) -> None:
         name = self._turn = self._last_turn = self._turn or turn_name(self._conversation)

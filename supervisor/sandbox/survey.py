@@ -5,7 +5,6 @@ listings are kept between runs, and from the second step on the kernel says whic
 """
 
 import os
-import re
 import time
 from contextlib import suppress
 
@@ -30,7 +29,7 @@ class _Listing(Struct, frozen=True, array_like=True, gc=False):
 
 class _Cache(Struct, frozen=True):
     project: bytes
-    names: str  # The pattern that the files were picked by.
+    edition: str
     listings: dict[bytes, _Listing]
 
 
@@ -46,13 +45,12 @@ def stamp(path: str | bytes) -> Stamp | None:
 
 def _list(folder: bytes) -> _Listing:
     before, folders, files = stamp(folder), [], []
-    may_match = re.compile(secret_files.NAMES).fullmatch
     try:
         for entry in os.scandir(os.fsdecode(folder)):
             if entry.is_dir(follow_symlinks=False):
                 if secret_files.is_searched(entry.name):
                     folders.append(os.fsencode(entry.path))
-            elif may_match(entry.name) and secret_files.has_secret_name(entry.name):
+            elif secret_files.has_secret_name(entry.name):
                 files.append(os.fsencode(entry.path))
     except (FileNotFoundError, NotADirectoryError):
         return _Listing(None)
@@ -82,6 +80,7 @@ class Survey:
         self.closed_folders: list[str] = []
 
     def update(self) -> None:
+        """Brings `files` and `closed_folders` up to date."""
         if not self._listings:
             self._listings = cached = self._load()
             self._walk()
@@ -130,7 +129,7 @@ class Survey:
     def _load(self) -> dict[bytes, _Listing]:
         with suppress(OSError, msgspec.DecodeError), open(self._cache, "rb") as file:
             cache = msgpack.decode(file.read(), type=_Cache)
-            if (cache.project, cache.names) == (self._project, secret_files.NAMES):
+            if (cache.project, cache.edition) == (self._project, secret_files.EDITION):
                 return cache.listings
         return {}
 
@@ -139,7 +138,7 @@ class Survey:
         with suppress(OSError):  # The next run is only slower.
             os.makedirs(os.path.dirname(draft), 0o700, exist_ok=True)
             with open(draft, "wb") as file:
-                file.write(msgpack.encode(_Cache(self._project, secret_files.NAMES, self._listings)))
+                file.write(msgpack.encode(_Cache(self._project, secret_files.EDITION, self._listings)))
             os.replace(draft, self._cache)
 
     def close(self) -> None:

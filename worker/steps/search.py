@@ -36,7 +36,7 @@ def search(request: Search, plan: Plan, finder: Finder | None) -> Text:
     folder, skipped = ripgrep.starting_folder(request, plan), 0
     # One that the request names has been asked about.
     secret = [path for path in map(os.fsdecode, plan.secret_files) if path != request.path and wanted(path)]
-    secret = [path for path in secret if within(path, request.path)]
+    secret = [path for path in secret if within(path, request.path) and os.path.lexists(path)]
 
     def permitted(hits: Iterator[Hit]) -> Iterator[Hit]:
         nonlocal skipped

@@ -161,3 +161,13 @@ def test_undo_brings_back_a_secret_file(anywhere):
     assert anywhere.exec("cp .env.example .env && rm .env.local").returncode == 0
     anywhere.moh("undo")
     assert anywhere.host("cat .env .env.local") == "A=hunter2\nB=2\n"
+
+
+def test_a_project_with_no_secret_file_keeps_its_unpaused_reads(place):
+    """Only a paused open goes through the broker, which reopens the file without O_NOFOLLOW."""
+    place.write("notes", "text")
+    flags = "import os, fcntl; print(bool(fcntl.fcntl(os.open('notes', os.O_NOFOLLOW), fcntl.F_GETFL) & os.O_NOFOLLOW))"
+    assert place.exec(f'python3 -c "{flags}"').stdout == "True\n"
+    place.write("a/.env", "A=1")
+    assert place.exec(f'python3 -c "{flags}"').stdout == "False\n"
+    assert place.exec(f'python3 -c "{flags}"', "--allow=read:a/.env").stdout == "True\n"
