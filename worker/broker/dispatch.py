@@ -76,7 +76,7 @@ class SyscallDispatcher:
         parts = (
             Opens(interior.restrictions, lookup, guard, vetting, self._locks, interior.terminals),
             Entries(lookup, guard, vetting, _directly if support.landlock_abi >= REFER_ABI else host.run),
-            Metadata(lookup, guard),
+            Metadata(lookup, guard, vetting.masks),
             Execs(plan, lookup, guard, uplink, runners, asks),
             Connections(plan, interior.network, unix, uplink, host, runners, inspections),
             interior.network,

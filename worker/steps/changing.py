@@ -16,7 +16,7 @@ from moh.worker.steps.diffs import unified_diff
 from moh.worker.steps.edits import MAX_CHANGED, edited
 from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.reading import version_of
-from moh.worker.steps.replacing import Overtaken, open_locked, replace_file, status_of
+from moh.worker.steps.replacing import Overtaken, open_locked, replace_file, status_behind, status_of
 
 _ATTEMPTS = 100
 
@@ -93,7 +93,7 @@ def _locked(path: str) -> Iterator[_Old]:
         except PermissionError as error:
             old = _Old(status_of(path), UNREADABLE, error)
         else:
-            if (status := os.fstat(file.fileno())).st_size > MAX_CHANGED:
+            if (status := status_behind(file, path)).st_size > MAX_CHANGED:
                 raise StepFailure(f"the file is over {MAX_CHANGED >> 20} MB. Use a command")
             content = file.read()
             old = _Old(status, version_of(content), content)

@@ -75,9 +75,16 @@ def open_locked(path: str) -> io.BufferedReader:
         except OSError:  # The file system has no such locks.
             return file
         else:
-            if (named := status_of(path)) and os.path.samestat(named, os.fstat(file.fileno())):  # Not since replaced.
+            if (named := status_of(path)) and os.path.samestat(named, status_behind(file, path)):  # Not replaced.
                 return file
         file.close()
+
+
+def status_behind(file: io.BufferedReader, path: str) -> os.stat_result:
+    """For a git config with a credential, the broker hands out a masked copy. The file itself is what is replaced."""
+    status = os.fstat(file.fileno())
+    is_copy = not status.st_nlink and os.readlink(f"/proc/self/fd/{file.fileno()}").startswith("/memfd:")
+    return os.lstat(path) if is_copy else status
 
 
 def status_of(path: str, folder: int | None = None) -> os.stat_result | None:

@@ -194,3 +194,28 @@ def test_a_reflog_cannot_be_changed_so_that_its_token_shows(anywhere):
     git commit -q --allow-empty -m b && git branch -m other && git reflog other""")
     assert (done.returncode, done.stdout.count("moh_secret_")) == (0, 2)
     assert "canary" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "mv .git/logs/HEAD moved",
+        "mv .git/logs moved",
+        "ln .git/logs/HEAD moved; rm -r .git/logs",
+        "perl -e 'truncate q(.git/logs/HEAD), -14 + -s q(.git/logs/HEAD)'",
+    ],
+)
+def test_a_later_run_finds_no_token_in_a_reflog_that_was_moved_or_cut(anywhere, change):
+    anywhere.host(f"GIT_REFLOG_ACTION='pull https://me:{TOKEN}@a.test/r' git commit -q --allow-empty -m a")
+    assert anywhere.exec(change).returncode == 0
+    seen = anywhere.exec("grep -rh pull.https .").stdout
+    assert "moh_secret_" in seen
+    assert "canary" not in seen
+
+
+def test_a_config_with_a_token_can_be_edited_but_not_moved(anywhere):
+    anywhere.host(START)
+    done = anywhere.run([call("edit", path=".git/config", oldText="bare = false", newText="pager = less")], "--yolo")
+    assert "canary" not in done.stdout
+    assert anywhere.host("git config core.pager; git remote get-url origin") == f"less\nhttps://me:{TOKEN}@a.test/r\n"
+    assert "holds a credential" in anywhere.exec("mv .git old", "--yolo").stderr

@@ -134,6 +134,7 @@ class Entries:
                     raise failure(errno.EXDEV)  # Package managers take this as the cue to copy.
                 if source.kind == stat.S_IFLNK:
                     guard.require(call, Use.REROUTE, entry)
+                self._vetting.masks.before_new_name(call, source)
                 with guard.recording.linking(call, source, entry):
                     self._reparent(lambda: os.link(handle, entry.name, dst_dir_fd=entry.folder, follow_symlinks=True))
             guard.links.added(source, entry.path)
@@ -157,8 +158,10 @@ class Entries:
             if not flags and self._vetting.save(call, source, target):
                 return 0
             guard.require_move(call, source, target)
+            self._vetting.masks.before_new_name(call, source)
             if exchange:
                 guard.require_move(call, target, source)
+                self._vetting.masks.before_new_name(call, target)
             with guard.recording.moving(call, source, target, exchange=exchange):
                 self._reparent(lambda: kernel.rename(source.folder, source.name, target.folder, target.name, flags))
             if source.stat and target.stat and os.path.samestat(source.stat, target.stat):

@@ -17,6 +17,7 @@ from moh.worker.broker.files.drafts import without_setuid
 from moh.worker.broker.files.guard import FileGuard
 from moh.worker.broker.files.hardlinks import has_other_names
 from moh.worker.broker.files.lookup import Lookup, Resolved
+from moh.worker.broker.files.masks import Masks
 from moh.worker.broker.syscall import Handler, Result, Syscall, failure, known_flags, signed
 from moh.worker.confine import kernel
 from moh.worker.record.recorder import How
@@ -30,8 +31,8 @@ _MAX_ATTRIBUTE_NAME = 255
 
 
 class Metadata:
-    def __init__(self, lookup: Lookup, guard: FileGuard) -> None:
-        self._lookup, self._guard = lookup, guard
+    def __init__(self, lookup: Lookup, guard: FileGuard, masks: Masks) -> None:
+        self._lookup, self._guard, self._masks = lookup, guard, masks
 
     def handlers(self) -> dict[str, Handler]:
         table: dict[str, Handler] = {
@@ -133,6 +134,7 @@ class Metadata:
         with find() as target:
             if target.kind not in (None, stat.S_IFREG):
                 raise failure(errno.EISDIR if target.kind == stat.S_IFDIR else errno.EINVAL)
+            self._masks.before_write(call, target, os.O_WRONLY)
             return self._apply(call, target, change, Use.WRITE)
 
     def _utimensat(self, call: Syscall, find: Find, times: int, *_: int) -> Result:
