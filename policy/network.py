@@ -7,7 +7,7 @@ here, so a name is judged again, with its address, when it is dialled.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from moh.policy.verdicts import Decision, Level, Verdict
 
 _ALL_HOSTS = Hosts(ANY_HOST)
 _ALL_PAGES = Pages()
+_SCRIPTABLE = ("navigate", "snapshot", "read", "click", "type", "select", "press")
 
 
 class _Peer(Struct, frozen=True):
@@ -102,11 +103,13 @@ class NetworkJudge:
             raise ValueError("the browser has no such action")
         url = None if verb and action.url == BLANK else parse_url(action.url)
         subject = f"{verb} on {quote(action.url)}" if verb else f"fetching {quote(action.url)}"
+        if verb == "evaluate" and url:
+            subject = f"a script that can reach every page of {url.origin}"
         if verb in ACTING:
             default = Verdict(Decision.ASK, None, "default", f"no rule allows {subject}")
         else:
             default = Verdict(Decision.ALLOW, None, "default", f"{subject} only reads")
-        rule, reading = self._page_rule(tool, verb, url), self._page_rule("fetch", None, url)
+        rule, reading = self._page_rule(tool, verb, url), self._page_rule("fetch", verb, url)
         if reading and reading.effect is Effect.DENY and reading.pattern:  # Denied pages stay so in the browser.
             rule = reading
         verdict = self._verdict(rule, subject, default, f"{tool}:{url.origin}/**" if url else None)
@@ -118,7 +121,8 @@ class NetworkJudge:
         return replace(max(verdict, connection, key=strictness), remedies=connection.remedies + verdict.remedies)
 
     def _page_rule(self, tool: str, verb: str | None, url: Url | None) -> Rule | None:
-        return winner([rule for rule in self._rules[tool] if _page_matches(rule, verb, url)], _narrower_pages)
+        rules = _for_whole_site(self._rules[tool]) if verb == "evaluate" else self._rules[tool]
+        return winner([rule for rule in rules if _page_matches(rule, verb, url)], _narrower_pages)
 
     def _verdict(self, rule: Rule | None, subject: str, default: Verdict, remedy: str | None) -> Verdict:
         verdict = by_rule(rule, subject) if rule else default
@@ -180,6 +184,19 @@ def _narrower_hosts(allow: Rule, other: Rule) -> bool:
     if inner.is_range:
         return _address_inside(inner.host, outer)
     return inner.host.rpartition(".")[2] == LOCALHOST and outer.host in (PRIVATE, LOCALHOST)
+
+
+def _for_whole_site(rules: list[Rule]) -> Iterator[Rule]:
+    """A script can load, read and act on every page of its site.
+
+    So a deny or an ask counts for it if it names any of those pages, and an allow only if it names them all.
+    """
+    for rule in rules:
+        if rule.effect is not Effect.ALLOW and isinstance(pages := rule.pattern, Pages):
+            verb = "evaluate" if pages.verb in _SCRIPTABLE else pages.verb
+            yield replace(rule, pattern=replace(pages, verb=verb, glob=_ALL_PAGES.glob))
+        elif _pages(rule).glob == _ALL_PAGES.glob:
+            yield rule
 
 
 def _page_matches(rule: Rule, verb: str | None, url: Url | None) -> bool:

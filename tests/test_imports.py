@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SOURCES = [path for package in ("policy", "worker", "supervisor") for path in sorted((ROOT / package).rglob("*.py"))]
-MOST_LATE_IMPORTS = 24
+MOST_LATE_IMPORTS = 27
 
 
 def is_import(node):

@@ -2,7 +2,6 @@
 
 Guarantees: an act is judged by the address of the frame that holds its element. Each document that a tab or a frame
 loads is judged as a `navigate`, whoever asked for it. Nothing is returned of a page that may not be looked at.
-A script is also judged by all the pages of its site.
 Files are read and written in the project's jail, so the browser's own never sees the project.
 """
 
@@ -22,7 +21,6 @@ from moh.supervisor.gate.clearance import Clearance, Executor, Issuer, R
 from moh.supervisor.gate.client import Question
 from moh.supervisor.gate.facts import fact, judge
 from moh.supervisor.gate.files import KnownVersion, approve_file, refuse_folder
-from moh.supervisor.gate.scripts import site_verdict
 from moh.supervisor.gate.step import Step, StepFailed
 from moh.worker.protocol.steps import (
     ABSENT,
@@ -163,8 +161,9 @@ class Browsing:
         for _ in range(_ATTEMPTS):
             frame = await self._ask(Aim(self._operation.ref, acts=True, root=verb == "evaluate"), AimedFrame)
             action = Browse(verb, frame.url)
-            ask_because = self._check_site(action) if verb == "evaluate" else None
-            await self._approver.approve(self._step, action, with_element, details=details, ask_because=ask_because)
+            if verb == "evaluate" and frame.url == BLANK:  # A blank pop-up has the rights of whichever site opened it.
+                raise StepFailed("a script cannot run in a blank page. Navigate first")
+            await self._approver.approve(self._step, action, with_element, details=details)
             content = b""
             if transfers:
                 self._file = file = await self._approve_file(_site(frame.url))
@@ -177,18 +176,6 @@ class Browsing:
                     await self._approve_sources(done, frame.url)
                 return done
         raise StepFailed("the page kept changing, so nothing was done. Take a new snapshot")
-
-    def _check_site(self, action: Browse) -> str | None:
-        """Refuses a script that could get round a deny. Returns why to ask about one that its page's rules allow."""
-        if action.url == BLANK:  # A blank pop-up has the rights of whichever site opened it.
-            raise StepFailed("a script cannot run in a blank page. Navigate first")
-        page, site = self._approver.verdict(action, {}), site_verdict(self._approver.policy, action.url)
-        reach = f"a script can reach every page of {_site(action.url)}"
-        if site.decision is Decision.DENY and page.decision is not Decision.DENY:
-            raise Refused(f"{reach}, and so could get round the rule `{site.rule}`.")
-        if site.decision is Decision.ASK and page.decision is Decision.ALLOW:
-            return f"{reach}, and the rules do not allow that much"
-        return None
 
     async def _approve_file(self, site: str) -> _ApprovedFile:
         refuse_folder(self._path)

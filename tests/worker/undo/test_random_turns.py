@@ -100,7 +100,7 @@ class Project:
         before, (one, other) = self.states(), self.chance.sample(self.plots, 2)
         tools = [
             call("write", path=f"{one.name}/{self.chance.choice(['notes', 'a', 'a/b/new'])}", content="written\n"),
-            call("edit", path=f"{other.name}/notes", old_text="first", new_text="first, edited"),
+            call("edit", path=f"{other.name}/notes", oldText="first", newText="first, edited"),
         ]
         done = self.place.run(
             [self._command(), *tools, self._command()], "--allow=bash", "--allow=write", "--allow=edit"

@@ -418,7 +418,7 @@ def test_a_script_is_an_act_in_its_own_frame(moh, visit, site, other):
     assert edited.questions[0].detail.endswith(f"site: {APP}, in a frame on {FREE}\nscript:\n| 1\n| site: x")
     assert "\napp.test\n" in edited.output
     assert "SecurityError" in moh.browse("evaluate", script="frames[0].document.title").output
-    assert "could get round the rule" in moh.browse("evaluate", script="1", ref=ref('"Send"')).output
+    assert "can reach every page" in moh.browse("evaluate", script="1", ref=ref('"Send"')).output
     leaving = moh.do("evaluate", script=f"location = '{OTHER}/barred/a'").output
     eventually(lambda: "was not loaded" in leaving + moh.do("console").output)
     assert "/barred/a" not in other.paths
