@@ -27,6 +27,7 @@ def test_a_wheel_built_from_the_source_archive_holds_all_of_moh_and_nothing_besi
         "worker/**/*.py",
         "supervisor/**/*.py",
         "supervisor/sandbox/git_settings/sign",
+        "supervisor/sandbox/home/pnpmfile.cjs",
         "docs/*.md",
     )
     assert installed == {f"moh/{path.relative_to(ROOT)}" for pattern in patterns for path in ROOT.glob(pattern)}

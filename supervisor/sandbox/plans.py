@@ -17,7 +17,7 @@ from moh.supervisor.sandbox.environment import environment, search_path
 from moh.supervisor.sandbox.fence import own_code
 from moh.supervisor.sandbox.git_settings import git_settings
 from moh.supervisor.sandbox.home.furnish import furnish
-from moh.supervisor.sandbox.home.settings import moving_variables
+from moh.supervisor.sandbox.home.sources import moving_variables
 from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.sandbox.toolchains import toolchains
 from moh.supervisor.sandbox.undo import UndoStore

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from moh.policy.secrets import READING, Audience, Site, parse_path, parse_site
 from moh.supervisor.secrets.vault import Secret, Vault
 
-ADDRESS = re.compile(r"(?<![\w+])([a-zA-Z][\w+]*:)?//(?:([^/\s]*)@)?([^/\s,|?#]+)([^\s,|?#]*)(\?[^\s,|#]*)?")
+ADDRESS = re.compile(r"(?<![\w+/])([a-zA-Z][\w+]*:)?//(?:([^/\s]*)@)?([^/\s,|?#]+)([^\s,|?#]*)(\?[^\s,|#]*)?")
 _CREDENTIAL = re.compile(
     r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTHORIZATION|HEADERS?(?:_|$)|(?:KEY|AUTH|IDENT)(?:_|$)|KEYFILE"
     r"|(?:^|_)(?:PASS|PWD|PAT|OTP|GOAUTH)(?:_|$)|CLIENT_?CERT"
 )
 # These stand beside a credential, or say where it comes from.
-_BESIDE_ONE = re.compile(r".*(?:_ID|NAME|USER|URL|INDEX|REGISTRY|SERVER|SERVICE|SCHEME|PROVIDERS?|AUTH_TYPE)")
+_BESIDE_ONE = re.compile(r".*(?:_ID|NAME|USER|URL|INDEX|REGISTRY|SERVER|SERVICE|SCHEME|PROVIDERS?|AUTH_TYPE|MIRROROF)")
 _RANDOM = re.compile(r"(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]{16}|[a-zA-Z\d]{24}")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SHORTEST = 6  # A shorter value would be found in replies by chance.
@@ -36,8 +36,9 @@ def names_credential(name: str) -> bool:
 
 
 def looks_random(word: str) -> bool:
-    """Paths do not count: Nix has a hash in each."""
-    return bool(_RANDOM.search(word) or _UUID.search(word)) and not re.match(r"(?:[\w.-]*=)?(?:-\w)?[/~]", word)
+    """The names of options do not count, nor do paths: Nix has a hash in each."""
+    value = re.sub(r"^-[\w.:+-]*=?", "", word)
+    return bool(_RANDOM.search(value) or _UUID.search(value)) and not re.match(r"(?:[\w.-]*=)?(?:file://)?[/~]", value)
 
 
 def sites_of(address: str) -> tuple[Site, ...]:
@@ -120,10 +121,10 @@ class Credentials:
         if query and any(names_credential(name_of([part])) or looks_random(part) for part in re.split("[&=]", query)):
             raise ValueError
         if not sites:
-            if ":" in login or looks_random(login):
+            if ":" in login or looks_random(login) or (":" in host and "@" in path):  # A password may hold a slash.
                 raise ValueError
             return found[0]
-        if login:
+        if login and not re.fullmatch(r"(?:[^:]{0,15}:)?\$\{\w+\}", login):  # The variable may be one of `secrets`.
             user, _, password = login.partition(":")
             kept = self.keep_pair(unquote(user), unquote(password), sites).replace(unquote(user), user, 1)
             login = f"{kept}:@" if login.endswith(":") else f"{kept}@"

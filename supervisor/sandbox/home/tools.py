@@ -71,6 +71,7 @@ TOOLS = (
         ),
         named_files={"CONDARC": "yaml", "MAMBARC": "yaml"},
         variables=("CONDA_", "MAMBA_"),
+        moves={"(?:CONDA_)?ENVS_(?:DIRS|PATH)": ".conda/envs"},
     ),
     PackageTool(  # npm, pnpm, yarn 1, corepack and node-gyp
         files={

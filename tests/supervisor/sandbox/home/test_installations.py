@@ -23,7 +23,7 @@ def hashed(path):
 
 def needs(place, program):
     if found := shutil.which(program):
-        place.env["PATH"] += f":{os.path.dirname(found)}"
+        place.env["PATH"] = f"{os.path.dirname(found)}:{place.env['PATH']}"
     # rustup's programs work only with the home that they were installed for.
     if not found or not place.host(f"command -v {program} || true") or os.path.realpath(found).endswith("/rustup"):
         pytest.skip(f"{program} is not installed for this user")

@@ -129,6 +129,7 @@ def test_two_tokens_for_one_host_get_two_placeholders(passed):
             ".npmrc": "# //corp.test/:_authToken=canary\nhttps-proxy=http://canary:1\nkey=canary\nx=${MY_KEY}",
             "MY_KEY": "canary",
         },
+        {"PIP_INDEX_URL": "https://me:can/canary@corp.test/"},
         {".npmrc": "odd=canary0123456789abcdef\notp=canary\nother=me:canary@host"},
         {".cargo/credentials.toml": '[registry]\ntoken = "canary"\n[registries.unknown]\ntoken = "canary"'},
         {f"{POETRY}/auth.toml": '[pypi-token]\npypi = "canary"'},
@@ -161,6 +162,7 @@ def test_all_other_settings_are_kept_as_they_mean(passed):
 [registries.proxy]\nindex = "ssh://git@corp.test/index"\n[source.crates-io]\nreplace-with = "proxy"\n"""
     npmrc = '@auth0:registry=https://corp.test/\nalways-auth=true\nmessage="a;b"\n//a.test/:_authToken=${UNSET}\n'
     env = {"GOPROXY": "https://corp.test,direct", "GONOPROXY": "a.test", "UV_PYTHON": "3.12", "PIP_NO_CACHE_DIR": "1"}
+    env |= {"MAVEN_OPTS": "-XX:+HeapDumpOnOutOfMemoryError", "UV_INDEX": "file:///nix/store/0a1b2c3d4e5f6g7h8i9j-w"}
     tools, _, _ = passed({".cargo/config.toml": cargo, ".npmrc": npmrc, **env})
     assert tomllib.loads(tools.files[".cargo/config.toml"]) == tomllib.loads(cargo)
     assert (tools.files[".npmrc"], tools.env) == (npmrc, env)
