@@ -44,6 +44,10 @@ def shown(project: str, path: str) -> str:
     return path.removeprefix(f"{project.rstrip('/')}/") or "./"
 
 
+def _digest(key: str) -> str:
+    return sha256(os.fsencode(key)).hexdigest()[:16]
+
+
 class _Measured(Struct, frozen=True, array_like=True):
     mtime: int  # Of the turn's folder.
     size: int
@@ -52,11 +56,18 @@ class _Measured(Struct, frozen=True, array_like=True):
 class UndoStore:
     def __init__(self, state: str, project: str) -> None:
         self._project, self._all = project, f"{state}/undo"
-        self.folder = f"{self._all}/{sha256(os.fsencode(self._project)).hexdigest()[:16]}"
+        # A store is named for its project's first path. A link that is named for the folder finds it after a rename.
+        self._names = [f"{self._all}/{_digest(project)}"]
+        with suppress(OSError):  # A turn has removed the project.
+            self._names.insert(0, f"{self._all}/by-folder/{_digest(identity(project))}")
+        self.folder = os.path.realpath(next(filter(os.path.isdir, self._names), self._names[-1]))
 
     def create(self) -> str:
-        for folder in (os.path.dirname(self._all), self._all, self.folder):
+        for folder in (os.path.dirname(self._all), self._all, f"{self._all}/by-folder", self.folder):
             private_folder(folder)
+        for name in self._names:
+            with suppress(FileExistsError):
+                os.symlink(os.path.relpath(self.folder, os.path.realpath(os.path.dirname(name))), name)
         return self.folder
 
     def undo(self, conversation: str | None = None, since: int | None = None) -> list[Undone]:

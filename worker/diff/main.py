@@ -29,6 +29,7 @@ from moh.worker.record import git, states
 from moh.worker.undo import recorded
 from moh.worker.undo.arrivals import Arrivals
 from moh.worker.undo.recorded import Generation, UndoFailure
+from moh.worker.undo.relocation import Project
 
 
 def main() -> NoReturn:
@@ -48,10 +49,11 @@ def main() -> NoReturn:
 
 def _generations(order: Diff) -> list[Generation]:
     """Those that stand in the project, oldest first."""
-    turns = (turn for turn in recorded.turns(order.store) if turn.conversation == order.conversation)
+    every = recorded.turns(order.store, Project(order.project, order.identity))
+    turns = (turn for turn in every if turn.conversation == order.conversation)
     found = []
     for turn in turns:
-        if not turn.is_undone and turn.belongs_to(order.project, order.identity):
+        if not turn.is_undone and turn.belongs_to_project():
             if order.last_turn and turn.changes.changes_anything():
                 return [turn.changes]
             found.append(turn.changes)
@@ -86,7 +88,7 @@ def _split(pair: Pair, ignores: Ignores) -> list[Pair]:
 
 def _lines(order: Diff) -> Iterator[bytes]:
     generations, tree = _generations(order), order.tree
-    whole = list(NetChange(generations, Arrivals(order.store)).pairs())
+    whole = list(NetChange(generations, Arrivals(order.store, Project(order.project, order.identity))).pairs())
     gone = {old.path: old.body for old, new in whole if old and not (new and new.path == old.path)}
 
     def read_ignore_file(path: str) -> bytes:

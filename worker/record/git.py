@@ -81,7 +81,7 @@ def refs_digest(git_dir: str, known: Sequence[str]) -> bytes:
     for path in sorted(paths):
         with suppress(OSError):
             if content := states.examine(path, os.lstat(path))[0].digest:
-                digest.update(os.fsencode(path) + content)
+                digest.update(os.fsencode(path.removeprefix(git_dir)) + content)  # The project may be renamed.
     return digest.digest()
 
 

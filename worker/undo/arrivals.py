@@ -8,13 +8,14 @@ from functools import cached_property
 
 from moh.worker.record import undolog
 from moh.worker.undo import recorded
+from moh.worker.undo.relocation import Project
 
 
 class Arrivals:
     """moh's own changes, links and undos set ctimes too, so one from while moh was at work tells nothing."""
 
-    def __init__(self, store: str) -> None:
-        self._store = store
+    def __init__(self, store: str, project: Project) -> None:
+        self._store, self._project = store, project
         self._folders: dict[tuple[int, int], os.stat_result] = {}
 
     def as_first_seen(self, folder: os.stat_result) -> os.stat_result:
@@ -24,7 +25,7 @@ class Arrivals:
     @cached_property
     def _times_at_work(self) -> list[tuple[int, int]]:
         spans = []
-        for turn in recorded.turns(self._store):
+        for turn in recorded.turns(self._store, self._project):
             with suppress(FileNotFoundError):  # It is being pruned, or has only just begun.
                 for generation in range(turn.generation + 1):
                     folder = f"{turn.folder}/{generation}"

@@ -29,6 +29,7 @@ from moh.worker.record.undolog import UndoLog
 from moh.worker.undo import recorded
 from moh.worker.undo.arrivals import Arrivals
 from moh.worker.undo.recorded import Generation, Turn, UndoFailure
+from moh.worker.undo.relocation import Project
 from moh.worker.undo.reversal import OWNER, Reversal
 
 _LOCK_SECONDS = 5
@@ -65,10 +66,11 @@ def _lock(folder: str, why_not: str) -> int:
 
 
 def _reverse(order: Reverse) -> Reversed:
-    chosen = _choose(order, list(recorded.turns(order.store)))
+    project = Project(order.project, order.identity)
+    chosen = _choose(order, list(recorded.turns(order.store, project)))
     roots = {root for turn in chosen if turn.changes.header for root in turn.changes.header.roots}
     landlock.enter(landlock.for_undo([order.store, *roots]))
-    batch, arrivals = time.time_ns(), Arrivals(order.store)
+    batch, arrivals = time.time_ns(), Arrivals(order.store, project)
     reports = {turn: _reverse_turn(order, turn, batch, arrivals) for turn in chosen}
     return Reversed([report for turn, report in reports.items() if _shows(turn)] or list(reports.values()))
 
@@ -116,7 +118,7 @@ def _usable(order: Reverse, turns: Iterable[Turn]) -> Iterator[Turn]:
     """Those that changed something in this project. Each stays locked, so that no broker adds to it."""
     for turn in turns:
         lock = _lock(turn.folder, f"conversation {turn.conversation} is still at work. Let its turn or its job end")
-        if turn.belongs_to(order.project, order.identity) and (order.redo or _shows(turn) or turn.changes.sets_times()):
+        if turn.belongs_to_project() and (order.redo or _shows(turn) or turn.changes.sets_times()):
             yield turn
         else:
             os.close(lock)
@@ -131,7 +133,7 @@ def _reverse_turn(order: Reverse, turn: Turn, batch: int, arrivals: Arrivals) ->
     def open_log() -> UndoLog:
         return UndoLog(turn.name, os.open(turn.folder, os.O_RDONLY), generation, header)
 
-    so_far = Generation(f"{turn.folder}/{generation}")
+    so_far = Generation(f"{turn.folder}/{generation}", turn.project)
     recorder = Recorder(header, os.open("/", os.O_PATH), open_log)
     reversal = Reversal(source, so_far, recorder, arrivals)
     try:

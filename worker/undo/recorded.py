@@ -28,6 +28,7 @@ from moh.worker.record.undolog import (
     Staged,
     Unlocked,
 )
+from moh.worker.undo.relocation import Project, Relocation
 
 _LINES = json.Decoder[AnyLine](AnyLine)
 _TURN = re.compile(r"\d+-\w+")
@@ -56,7 +57,7 @@ class PathEdit(Struct):
 class Generation:
     """One undo log: a turn's own changes, or those of one undo or redo of it."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, project: Project) -> None:
         self.folder = folder
         self.header: Header | None = None
         self.outside: list[str] = []
@@ -69,10 +70,11 @@ class Generation:
         self.reversing: str | None = None
         self.begun: list[Move | Unlocked] = []
         self._steps: dict[str, PathEdit | Move] = {}
+        relocation = Relocation(project)
         with suppress(FileNotFoundError), open(f"{folder}/{undolog.FILE}", "rb") as file:
             for line in file:
                 with suppress(DecodeError, UnicodeError):  # It is blank, or a kill has torn it.
-                    self._add(_LINES.decode(line))
+                    self._add(relocation.apply(_LINES.decode(line)))
         if self._steps and not self.header:
             raise UndoFailure(f"a turn's record is damaged. To go on without it, remove {os.path.dirname(folder)}")
         self._findings = self._find_how_it_ended()
@@ -213,8 +215,8 @@ def _has_inode(path: bytes, inode: int) -> bool:
 
 
 class Turn:
-    def __init__(self, store: str, name: str) -> None:
-        self.name, self.folder = name, f"{store}/{name}"
+    def __init__(self, store: str, name: str, project: Project) -> None:
+        self.name, self.folder, self.project = name, f"{store}/{name}", project
         started, _, self.conversation = name.partition("-")
         self.started = int(started)  # In nanoseconds.
 
@@ -241,17 +243,17 @@ class Turn:
 
     @cached_property
     def changes(self) -> Generation:
-        return Generation(f"{self.folder}/{self.generation}")
+        return Generation(f"{self.folder}/{self.generation}", self.project)
 
-    def belongs_to(self, project: str, identity: str) -> bool:
+    def belongs_to_project(self) -> bool:
         """Not if another folder has taken the project's path since, unless this very turn removed the first."""
-        header = self.changes.header
+        header, project, identity = self.changes.header, self.project.path, self.project.identity
         return header is not None and (
             header.identity == identity or any(edit.path == project and not edit.after for edit in self.changes.edits)
         )
 
 
-def turns(store: str) -> Iterator[Turn]:
+def turns(store: str, project: Project) -> Iterator[Turn]:
     """The newest first."""
-    found = [Turn(store, name) for name in os.listdir(store) if _TURN.fullmatch(name)]
+    found = [Turn(store, name, project) for name in os.listdir(store) if _TURN.fullmatch(name)]
     return iter(sorted(found, key=lambda turn: turn.started, reverse=True))

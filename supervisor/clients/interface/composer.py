@@ -31,8 +31,7 @@ class Composer(View):
     shows_buffer = True
 
     def __init__(self, session: Session) -> None:
-        logs = layout.project_logs(session.settings.folders.state, session.settings.project)
-        self.draft = Draft(f"{logs}/history")
+        self.draft = Draft(layout.history_file(session.settings.folders.state, session.settings.project))
         super().__init__(self.draft)
         self._session, self._screen = session, session.screen
         self._key_at = self._warned_at = -math.inf
