@@ -50,7 +50,7 @@ def held_up(survey=HardLinks._survey):
 
 NO_LANDLOCK = (landlock, "enter", nothing)
 IN_WORKER = {
-    "unprivileged": [(privileges, "drop", lambda: prctl.set_no_new_privs(1))],
+    "unprivileged": [(privileges, "drop", lambda **_: prctl.set_no_new_privs(1))],
     "fence": [NO_LANDLOCK, overlooking(Cause.OUTSIDE)],
     "home": [NO_LANDLOCK, overlooking(Cause.OUTSIDE)],
     "keys": [],

@@ -43,7 +43,7 @@ def run(
     host, store = HostThreads(), Store(plan)
     interior = mechanism.enter(plan, support)
     restrictions = interior.restrictions
-    privileges.drop()
+    privileges.drop(keep_ptrace=support.broker_needs_ptrace)
     # The inner domains are made first: once the broker has entered its own, it cannot open all that they name.
     spawner = Spawner(plan, support, restrictions, steps)
     landlock.enter(landlock.for_broker(restrictions, support, store.folder))

@@ -23,10 +23,17 @@ class Support(Struct, frozen=True):
     def listener(self) -> bool:
         return not self.listener_error and self.reads_commands
 
+    @property
+    def broker_needs_ptrace(self) -> bool:
+        """It gets the capability only where Landlock can hold it to the jail."""
+        return self.ptrace_scope == 2 and self.listener and self.landlock_abi > 0
+
 
 def probe() -> Support:
     has_namespaces, scope = not _in_child(_try_namespaces), _ptrace_scope()
-    return Support(has_namespaces, kernel.landlock_abi(), _in_child(_try_listener), scope, scope < 2)
+    has_ptrace = has_namespaces or prctl.cap_effective.sys_ptrace  # A user namespace gives it over what runs inside.
+    reads_commands = scope < 2 or (scope == 2 and has_ptrace)
+    return Support(has_namespaces, kernel.landlock_abi(), _in_child(_try_listener), scope, reads_commands)
 
 
 def _ptrace_scope() -> int:
@@ -83,7 +90,7 @@ def missing(support: Support, rests_on_broker: Iterable[Guarantee]) -> dict[Guar
             f"kernel.yama.ptrace_scope is {support.ptrace_scope}, which keeps moh from reading the system calls of "
             "its own commands. Ask the administrator to set kernel.yama.ptrace_scope=1 in /etc/sysctl.d, and to "
         )
-        cause += "run `sysctl --system`" if support.ptrace_scope == 2 else "restart the machine"
+        cause += "run `sysctl --system`; or to allow user namespaces" if support.ptrace_scope == 2 else "restart"
         gaps |= dict.fromkeys(rests_on_broker, cause)
     if support.listener_error:
         cause = (

@@ -6,7 +6,7 @@ import signal
 import socket
 from functools import partial
 
-from moh.worker.confine import landlock, seccomp
+from moh.worker.confine import landlock, privileges, seccomp
 from moh.worker.confine.restrictions import Restrictions, pauses_execs
 from moh.worker.confine.support import Support
 from moh.worker.process import limits, processes, runner
@@ -56,6 +56,7 @@ class Spawner:
 
     def _run(self) -> None:
         plan, broker = self._plan, self._to_broker
+        privileges.drop()  # The broker may have kept one.
         processes.close_all_but(broker.fileno(), self._badge, self._for_runners, self._for_commands)
         limits.set_backstops(plan.limits)
         os.environ.clear()
