@@ -103,13 +103,13 @@ request() {{ tcp=/dev/tcp/127.0.0.1/$echo; exec 3<>$tcp
 """
 JOB = """cd ${TMPDIR:-/tmp}; echo $$ >job; exec $python -Ic 'import socket, time
 unix = socket.socket(socket.AF_UNIX); unix.bind("job.sock"); unix.listen()
-server = socket.create_server(("127.0.0.1", 0)); time.sleep(60)'"""
-OUTLIVE = "setsid sh -c 'exec 9>lock; flock 9; touch started; sleep 20' & sleep 20"
+server = socket.create_server(("127.0.0.1", 0)); time.sleep(3600)'"""
+OUTLIVE = "setsid sh -c 'exec 9>lock; flock 9; touch started; sleep 600' & sleep 600"
 MEMORY_MB, PROCESSES, SCRATCH_MB, OUTPUT_MB = 128, 64, 8, 8
-# Each takes only a few times its limit, then waits to be ended.
+# Each takes only a few times its limit, then waits to be ended. `linger` is longer on a slow machine.
 EXCESSES = {
-    "memoryMb": f"""$python -Ic 'import time; held = b"x" * ({2 * MEMORY_MB} << 20); time.sleep(3)'""",
-    "processes": f"for n in $(seq {2 * PROCESSES}); do sleep 3 & done; wait",
-    "scratchMb": f"head -c {2 * SCRATCH_MB}M /dev/zero >$(mktemp); sleep 3",
-    "outputMb": f"head -c {2 * OUTPUT_MB}M /dev/zero; sleep 3",
+    "memoryMb": f"""$python -Ic 'import time; held = b"x" * ({2 * MEMORY_MB} << 20); time.sleep('$linger')'""",
+    "processes": f"for n in $(seq {2 * PROCESSES}); do sleep $linger & done; wait",
+    "scratchMb": f"head -c {2 * SCRATCH_MB}M /dev/zero >$(mktemp); sleep $linger",
+    "outputMb": f"head -c {2 * OUTPUT_MB}M /dev/zero; sleep $linger",
 }

@@ -98,9 +98,11 @@ class Trial:
     async def _run(self, missing: dict[Guarantee, str]) -> tuple[Confinement, list[Finding]]:
         settings = replace(self._settings, sandbox=replace(self._settings.sandbox, waive=frozenset(missing)))
         async with open_engine(settings, _Silent(), attended=False) as engine:
+            started = trio.current_time()
             if (control := await self._bash(engine, "touch control && $python -Ic pass")).status != "ok":
                 raise Failure(f"a plain command does not run in the sandbox: {control.output}")
             others: list[Guarantee] = [name for name in Guarantee if name not in (Guarantee.SECRETS, Guarantee.INSPECT)]
+            self._preamble += f"linger={round(3 + 20 * (trio.current_time() - started))}; "
             tried = {name: await self._try(engine, name) for name in others}
         tried[Guarantee.SECRETS] = await self._try_secrets(settings) if Guarantee.SECRETS not in missing else {}
         if Guarantee.INSPECT in engine.confinement.guarantees:
