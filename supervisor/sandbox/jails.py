@@ -3,12 +3,10 @@
 Most requests run in the main jail, which lasts. One with grants, or in isolation, gets a jail of its own.
 """
 
-import fcntl
 import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from glob import escape, glob
 from typing import Literal
 
 import trio
@@ -33,18 +31,6 @@ _LET_GO_SECONDS = 0.5  # A broker lets go of a turn within 0.1 s of the last fil
 _MAX_IDLE = 4
 _FRESH_SECONDS = 0.1  # A search for secret files that is this recent was made for the step at hand.
 _LOOK_SECONDS = 0.05  # Between looks at the project's folder. Closing an inotify instance would add 15 ms to each run.
-
-
-def _is_locked(folder: str) -> bool:
-    with suppress(FileNotFoundError):  # It was pruned meanwhile.
-        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        finally:
-            os.close(fd)
-    return False
 
 
 class Jails:
@@ -228,12 +214,11 @@ class Jails:
 
     async def turns_are_free(self, since: int) -> bool:
         """Whether the turns from that time on can be undone. A broker holds one while a job has a file open in it."""
-        names = glob(f"*-{escape(self._conversation)}", root_dir=self.undo_store.folder)
-        held = [f"{self.undo_store.folder}/{name}" for name in names if int(name.partition("-")[0]) >= since]
         with trio.move_on_after(_LET_GO_SECONDS):
-            while held := list(filter(_is_locked, held)):  # noqa: ASYNC110 - the lock is another process's
+            while self.undo_store.is_recording(self._conversation, since):  # noqa: ASYNC110 - another process's lock
                 await trio.sleep(0.01)
-        return not held
+            return True
+        return False
 
     def _prune(self) -> None:
         if self._last_turn and os.path.exists(f"{self.undo_store.folder}/{self._last_turn}"):
