@@ -66,7 +66,9 @@ class SandboxSetup:
         return self.secrets.added_to(plan)
 
     def find_secret_files(self) -> None:
-        self._fenced = replace(self._fenced, secret_files=self.secret_watch.find())
+        secret_files = self.secret_watch.find()
+        masked = tuple(dict.fromkeys([*self._fenced.masked, *self.secret_watch.masked]))
+        self._fenced = replace(self._fenced, secret_files=secret_files, masked=masked)
 
     def refresh(self) -> None:
         """Adds any new git config, hook or submodule to the fence's protected paths."""

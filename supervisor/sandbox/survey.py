@@ -1,4 +1,4 @@
-"""Finding the project's files that have a secret name, at any depth, before each step.
+"""Finding the project's files that have a secret name, and its repositories, at any depth, before each step.
 
 A folder is listed again only if its inode or ctime has changed, and no command can set those. In a large project the
 listings are kept between runs, and from the second step on the kernel says which folders to look at.
@@ -14,6 +14,7 @@ from msgspec import Struct, msgpack
 from moh.policy import secret_files
 from moh.supervisor.sandbox.inotify import FolderWatch
 
+CONFIG = "/config"  # Of a repository. No secret file has this name.
 _LARGE = 200  # Folders.
 _SECOND, _TICK = 1_000_000_000, 20_000_000  # Nanoseconds.
 
@@ -23,7 +24,7 @@ Stamp = tuple[int, int]
 class _Listing(Struct, frozen=True, array_like=True, gc=False):
     stamp: Stamp | None
     folders: tuple[bytes, ...] = ()
-    files: tuple[bytes, ...] = ()  # Those with a secret name.
+    files: tuple[bytes, ...] = ()  # Those with a secret name, and git's config.
     is_closed: bool = False  # It cannot be listed, but a command could change that.
 
 
@@ -50,6 +51,8 @@ def _list(folder: bytes) -> _Listing:
             if entry.is_dir(follow_symlinks=False):
                 if secret_files.is_searched(entry.name):
                     folders.append(os.fsencode(entry.path))
+                elif entry.name == ".git":
+                    files.append(os.fsencode(entry.path + CONFIG))
             elif secret_files.has_secret_name(entry.name):
                 files.append(os.fsencode(entry.path))
     except (FileNotFoundError, NotADirectoryError):
@@ -67,7 +70,7 @@ def _is_anothers(folder: bytes) -> bool:
 
 
 def at_the_top(project: str) -> list[str]:
-    return list(map(os.fsdecode, _list(os.fsencode(project)).files))
+    return [path for path in map(os.fsdecode, _list(os.fsencode(project)).files) if not path.endswith(CONFIG)]
 
 
 class Survey:

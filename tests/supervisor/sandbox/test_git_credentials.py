@@ -9,7 +9,7 @@ from moh.policy.secrets import PLACEHOLDER
 from moh.supervisor.sandbox.git_settings import git_settings
 from moh.supervisor.secrets.vault import Vault
 from tests.netns import PUBLIC, PUBLIC_2, net  # noqa: F401
-from tests.support import before_hash, call
+from tests.support import before_hash, call, events
 from tests.worker.shell import expect
 
 TOKEN = "canary0123456789canary0123456789canary01"
@@ -219,3 +219,14 @@ def test_a_config_with_a_token_can_be_edited_but_not_moved(anywhere):
     assert "canary" not in done.stdout
     assert anywhere.host("git config core.pager; git remote get-url origin") == f"less\nhttps://me:{TOKEN}@a.test/r\n"
     assert "holds a credential" in anywhere.exec("mv .git old", "--yolo").stderr
+
+
+def test_a_token_in_a_nested_repository_or_one_that_comes_later_is_hidden_and_kept(anywhere):
+    anywhere.host(f"git init -q deep/inner; git -C deep/inner remote add origin https://me:{TOKEN}@a.test/r")
+    later = f"git remote add origin https://me:{TOKEN[:9]}''{TOKEN[9:]}@b.test/r"
+    looking = "git -C deep/inner config user.name Me; cat .git/config deep/inner/.git/config"
+    done = anywhere.run([call("bash", command=later), call("bash", command=looking)], "--allow=bash")
+    seen = events(done, "tool_result")[1]["output"]
+    assert TOKEN not in seen and len(PLACEHOLDER.findall(seen)) == 2, seen
+    kept = (anywhere.project / "deep/inner/.git/config").read_text()
+    assert TOKEN in kept and "name = Me" in kept

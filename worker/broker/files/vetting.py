@@ -14,12 +14,12 @@ import os
 import stat
 from collections import defaultdict
 from contextlib import ExitStack, suppress
-from functools import partial
 
 from msgspec import Struct
 
 from moh.policy import gitconfig, obeyed
 from moh.policy.access import Access, Use
+from moh.worker.broker.attempts import UNSENT, wait_for_gate
 from moh.worker.broker.files import bare, objects, symlinks
 from moh.worker.broker.files.drafts import is_closed, without_setuid
 from moh.worker.broker.files.guard import FileGuard
@@ -27,7 +27,7 @@ from moh.worker.broker.files.history import CommittedFiles
 from moh.worker.broker.files.lookup import FolderEntry, Resolved, entry_at, reopen, self_path
 from moh.worker.broker.files.masks import Masks
 from moh.worker.broker.files.recording import Author
-from moh.worker.broker.syscall import Denied, Syscall, Wait, failure
+from moh.worker.broker.syscall import Denied, Syscall, failure
 from moh.worker.broker.uplink import Uplink
 from moh.worker.process.processes import Runners
 from moh.worker.protocol.control import Attempt
@@ -180,9 +180,8 @@ class Vetting:
             else:
                 self._drop(draft)
         if path := self._refused.get(runner):
-            text = path.encode(errors="backslashreplace").decode()
-            dropping = partial(Attempt, runner=runner, kind="change", subject=text, is_dropped=True)
-            raise Wait(partial(self._uplink.request, dropping))  # The supervisor ends the command, and then answers.
+            # The supervisor ends the command, and then answers.
+            raise wait_for_gate(self._uplink, Attempt(UNSENT, runner, "change", path, is_dropped=True))
 
     def _refuse(self, draft: _Draft, what: str, remedy: str) -> None:
         self._refused[draft.runner] = draft.path
