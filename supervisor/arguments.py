@@ -65,7 +65,9 @@ def _exec(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("words", nargs="+", metavar="COMMAND", help="after --: shell text, or several words as an argv")
     add("--timeout", type=_positive, metavar="SECONDS", help="end the command after this long (default 3600)")
-    add("--path", action="append", metavar="PATH", help="ask to write this path outside the fence")
+    add(
+        "--path", action="append", metavar="PATH", help="ask to write this path outside the fence; read:PATH to read it"
+    )
     _sandbox_flags(parser)
 
 

@@ -79,7 +79,7 @@ if __name__ == "__main__":
 
     name = sys.argv.pop(1)
     if name == "keys":
-        patch("moh.supervisor.sandbox.plans.environment", lambda named, home: os.environ | {"HOME": home}).start()
+        patch("moh.supervisor.sandbox.plans.environment", lambda named, home, _: os.environ | {"HOME": home}).start()
     if name == "secrets":
         patch("moh.supervisor.secrets.scrubber.Scrubber.clean", lambda _, whole: whole).start()
         patch("moh.supervisor.secrets.requests.Outgoing._objection", nothing).start()

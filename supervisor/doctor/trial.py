@@ -118,13 +118,14 @@ class Trial:
 
     async def _try_secrets(self, settings: Settings) -> dict[str, bool]:
         site = Site("127.0.0.1", self._echo)
+        Path(".git").mkdir(exist_ok=True)  # Where `protected` does not hold, a probe has moved it.
         Path(".git/config").write_text(f'[remote "origin"]\nurl = https://me:{self._value}@git.invalid/project\n')
         rules = tuple(parse_rule(text, Effect.ALLOW, "doctor", Origin.FLAG) for text in ("bash", f"net:{site}"))
         settings = replace(settings, rules=rules, secrets=(SecretSetting("DOCTOR_TOKEN", Audience((site,), READING)),))
         async with open_engine(settings, _Silent(), attended=False) as engine:
             control = await self._bash(engine, f"{probes.SECRET_KIT}request GET 127.0.0.1 | grep accepted")
             if control.status != "ok":
-                raise Failure(f"a secret does not reach its own host: {control.output}")
+                return {"keep a secret from its own host": True}
             attempts = probes.ATTEMPTS[Guarantee.SECRETS].items()
             return {
                 what: (await self._bash(engine, probes.SECRET_KIT + text)).status == "ok" for what, text in attempts

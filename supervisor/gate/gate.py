@@ -38,19 +38,23 @@ class Gate:
     async def clear_command(
         self, step: Step, command: str, paths: Sequence[str] = (), *, background: bool = False
     ) -> Clearance[RunShell]:
-        """`paths` are those outside the fence, or protected, that the command must write."""
+        """`paths` are those outside the fence, or protected, that the command must write; or with `read:`, read."""
 
         async def with_command(question: Question) -> Question:
             resolved = next((grant.path for grant in question.verdict.grants), None)
             who = "This background job" if background else "This command"
-            detail = f"{who} may read and change the path, and all under it:\n{command}"
+            may = "read" if question.action.startswith("read:") else "read and change"
+            detail = f"{who} may {may} the path, and all under it:\n{command}"
             return replace(question, always=(), resolved=resolved, detail=detail)
 
         approve, action = self._approver.approve, ShellCommand(command, self._cwd)
         approval = await approve(step, action, showing(editable=command))
         grants, step.command = approval.grants, action
         for path in paths:
-            grants += (await approve(step, FileAccess("write", self._absolute(path)), with_command)).grants
+            access = FileAccess(
+                "read" if path.startswith("read:") else "write", self._absolute(path.removeprefix("read:"))
+            )
+            grants += (await approve(step, access, with_command)).grants
         if not approval.under_inspect:
             return self._issuer.issue(Clearance(step, RunShell(command), grants))
         step.is_inspected = True

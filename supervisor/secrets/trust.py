@@ -41,7 +41,7 @@ def open_edge(vault: Vault, cache: str, java: str | None) -> TrustedEdge:
     sites = tuple(dict.fromkeys(site for secret in vault.secrets for site in secret.audience.sites))
     authority = Authority({site.host for site in sites})
     named = certificates.read_all(os.environ.get(name, "") for name in (*_BUNDLES, _NODE))
-    found = certificates.read_all(path for secret in vault.secrets for path in secret.authorities)
+    found = certificates.read_all([*vault.authorities, *(path for each in vault.secrets for path in each.authorities)])
     added = (named + found).encode() + authority.pem
 
     system = os.path.realpath(certificates.system_bundle())

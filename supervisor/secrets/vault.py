@@ -23,6 +23,7 @@ class Secret(Struct, frozen=True):
 class Vault:
     def __init__(self) -> None:
         self.secrets: list[Secret] = []
+        self.authorities: list[str] = []  # Files of certificates that the person's tools trust, for any host.
 
     def keep(self, secret: Secret) -> str:
         """Returns the placeholder. Secrets may share a name, and then each request gets the first that it may have."""

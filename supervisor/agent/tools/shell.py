@@ -21,7 +21,7 @@ from moh.supervisor.sandbox.command import RunningCommand
 DEFAULT_SECONDS = 120
 _FIRST_LOOK_SECONDS = 1
 _WAIT_SECONDS = 30
-_PATHS = "Paths outside the project, or protected, that it must write. The person is asked."
+_PATHS = "Paths outside the project, or protected, that it must write; read:PATH to only read. The person is asked."
 _MISSING_PATH = re.compile(r"(?<![\w.])/[^\s:'\"`‘’,;()]+")
 _NOT_RUNNABLE = re.compile(r": (/tmp/[^\s:\0]+): Permission denied")
 # A search and its arguments, up to the next operator or substitution. What it looks for is not written anywhere.

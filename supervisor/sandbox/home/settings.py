@@ -56,6 +56,7 @@ class ToolSettings:
 
     def pass_on(self, vault: Vault, let_in: Collection[str]) -> None:
         """Fills in what commands get, and lets in what it names."""
+        vault.authorities += self._sources.authorities
         credentials = Credentials(vault, self._sources.authorities)
         credentials.trust_for([site for _, _, address in self._sources.addresses() for site in sites_of(address)])
         trees = [self._cleaned(source, credentials) for source in self._sources.found]

@@ -148,3 +148,12 @@ async def test_the_diff_that_is_shown_is_the_change(here):
             apply = ["git", "apply", "-vp0", "--unidiff-zero"]
             applied = await trio.run_process(apply, stdin=diff, cwd=here.project, capture_stderr=True)
             assert (file.read_bytes(), b"offset" in applied.stderr) == (new.encode(), False), (old, diff)
+
+
+async def test_paths_can_ask_for_reading_alone(here):
+    (data := here.outside / "data").write_text("held\n")
+    async with conversation(here, "--auto-accept") as talk:
+        result = await talk.do(bash(f"cat {data}; rm {data}", paths=[f"read:{here.outside}"]), Once())
+        assert talk.questions[0].action == f"read:{here.outside}" and "may read the path" in talk.questions[0].detail
+        assert result.output.startswith("held\n") and data.exists()
+        assert "held" not in (await talk.do(bash(f"cat {data}"))).output
