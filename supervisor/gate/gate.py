@@ -43,7 +43,7 @@ class Gate:
         async def with_command(question: Question) -> Question:
             resolved = next((grant.path for grant in question.verdict.grants), None)
             who = "This background job" if background else "This command"
-            may = "read" if question.action.startswith("read:") else "read and change"
+            may = "read" if str(question.action).startswith("read:") else "read and change"
             detail = f"{who} may {may} the path, and all under it:\n{command}"
             return replace(question, always=(), resolved=resolved, detail=detail)
 

@@ -154,6 +154,8 @@ async def test_paths_can_ask_for_reading_alone(here):
     (data := here.outside / "data").write_text("held\n")
     async with conversation(here, "--auto-accept") as talk:
         result = await talk.do(bash(f"cat {data}; rm {data}", paths=[f"read:{here.outside}"]), Once())
-        assert talk.questions[0].action == f"read:{here.outside}" and "may read the path" in talk.questions[0].detail
+        assert (
+            str(talk.questions[0].action) == f"read:{here.outside}" and "may read the path" in talk.questions[0].detail
+        )
         assert result.output.startswith("held\n") and data.exists()
         assert "held" not in (await talk.do(bash(f"cat {data}"))).output
