@@ -44,10 +44,15 @@ def _sandbox_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _conversation_flags(parser: argparse.ArgumentParser) -> None:
+def _model_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--provider", metavar="ENDPOINT/MODEL", help="the model to use")
     add("--effort", metavar="EFFORT", help="how hard the model reasons, such as low, medium or high")
+
+
+def _conversation_flags(parser: argparse.ArgumentParser) -> None:
+    _model_flags(parser)
+    add = parser.add_argument
     add("--resume", nargs="?", const="", metavar="QUERY", help="continue the latest conversation, or one by id or text")
     add("--max-iterations", type=_positive, metavar="N", help="steps before a turn stops or asks (default 50)")
     _sandbox_flags(parser)
@@ -68,6 +73,24 @@ def _exec(parser: argparse.ArgumentParser) -> None:
     add(
         "--path", action="append", metavar="PATH", help="ask to write this path outside the fence; read:PATH to read it"
     )
+    _sandbox_flags(parser)
+
+
+def _wrap(parser: argparse.ArgumentParser) -> None:
+    """an interactive program, such as another agent, in the sandbox with a terminal of its own"""
+    parser.add_argument("words", nargs="+", metavar="COMMAND", help="after --: the program and its arguments")
+    _sandbox_flags(parser)
+
+
+def _acp(parser: argparse.ArgumentParser) -> None:
+    """speak the Agent Client Protocol on stdio, for an editor"""
+    _model_flags(parser)
+    _sandbox_flags(parser)
+
+
+def _mcp(parser: argparse.ArgumentParser) -> None:
+    """list the MCP servers and their tools"""
+    _json_flag(parser)
     _sandbox_flags(parser)
 
 
@@ -167,6 +190,9 @@ _COMMANDS = {
     for define in (
         _run,
         _exec,
+        _wrap,
+        _acp,
+        _mcp,
         _diff,
         _undo,
         _redo,

@@ -35,7 +35,7 @@ def _run_command() -> int:
     try:
         if sys.platform != "linux" and args.command != "manual":
             raise Failure(f"its sandbox needs Linux, and this is {sys.platform}. Use a Linux VM, a container or WSL 2.")
-        if args.command in (None, "run", "exec"):
+        if args.command in (None, "run", "exec", "wrap"):
             if not (hasattr(os, "pidfd_open") and hasattr(os, "memfd_create")):
                 raise Failure(_OLD_BUILD)
             args.worker = WorkerProcess()  # It loads on another core while this process does.
