@@ -25,7 +25,8 @@ from moh.supervisor.clients.interface.rows import (
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _STYLES = {"+": GOOD, "-": BAD, " ": PLAIN}
 _TAB = "⇥   "
-_BRIEF = 8  # Rows.
+_BRIEF, _BRIEF_OF_ONE_EDIT = 8, 4  # Rows.
+_BRIEF_EDITS = 10
 _COMPARED = 200  # Lines that are looked at for the brief form.
 _PATCH_BYTES, _PATCH_LINES, _PATCH_LINE_LENGTH = 1 << 20, 10_000, 1000  # More would hold up the keys.
 _BINARY = "GIT binary patch"
@@ -40,9 +41,10 @@ class _Line(msgspec.Struct, frozen=True):
 class _Change(msgspec.Struct, frozen=True, rename="camel"):
     """The arguments of a write or an edit."""
 
-    content: str = ""
-    old_text: str = ""
-    new_text: str = ""
+    content: str | None = None
+    old_text: str | None = None
+    new_text: str | None = None
+    edits: "tuple[_Change, ...] | None" = None
 
 
 def _lines(diff: str) -> Iterator[_Line]:
@@ -138,15 +140,28 @@ def patch_rows(patch: bytes, width: int) -> list[Row]:
     return rows
 
 
+def _changed_lines(change: _Change) -> list[str]:
+    texts = (change.old_text or "", change.content or change.new_text or "")
+    old, new = (text.splitlines()[:_COMPARED] for text in texts)
+    return [line for line in list(difflib.unified_diff(old, new, n=0))[2:] if line[0] != "@"]
+
+
 def change_rows(arguments: str, width: int) -> list[Row]:
-    """The first lines that a write or an edit changed."""
+    """The first lines that a write changed, or each of a call's edits."""
     try:
         change = msgspec.json.decode(arguments, type=_Change)
     except msgspec.DecodeError:
         return []
-    old, new = (text.splitlines()[:_COMPARED] for text in (change.old_text, change.content or change.new_text))
-    changed = [line for line in list(difflib.unified_diff(old, new, n=0))[2:] if line[0] != "@"]
-    rows = [spelled(f"{line[0]} {line[1:width]}", _STYLES[line[0]]) for line in changed[:_BRIEF]]
-    if len(changed) > _BRIEF:
-        rows.append([(DIM, "…")])
+    edits = change.edits or (change,)
+    share = max(_BRIEF // len(edits), _BRIEF_OF_ONE_EDIT)
+    rows: list[Row] = []
+    for number, edit in enumerate(edits[:_BRIEF_EDITS], 1):
+        changed = _changed_lines(edit)
+        rows += [spelled(f"{line[0]} {line[1:width]}", _STYLES[line[0]]) for line in changed[:share]]
+        if len(changed) > share:
+            rows.append([(DIM, "…")])
+        elif number < len(edits):
+            rows.append([(DIM, "⋮")])
+    if len(edits) > _BRIEF_EDITS:
+        rows.append([(DIM, f"and {len(edits) - _BRIEF_EDITS} more")])
     return [clip([(DIM, "  │ "), *row], width) for row in rows]
