@@ -2,17 +2,18 @@
 
 import asyncio
 import math
+from functools import partial
 from time import monotonic
 
 import trio
-from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.key_binding import KeyPressEvent
 from prompt_toolkit.keys import Keys
 
-from moh.supervisor.clients.interface import reader, slash
+from moh.supervisor.clients.interface import editor, reader, slash
 from moh.supervisor.clients.interface.draft import Draft
 from moh.supervisor.clients.interface.editing import bind, bind_enter, is_backspace
+from moh.supervisor.clients.interface.menu import Menu, command_row
 from moh.supervisor.clients.interface.prompt import Prompt
 from moh.supervisor.clients.interface.rows import ACCENT, DIM, PLAIN, Row, clip, paragraph, spelled
 from moh.supervisor.clients.interface.screen import View
@@ -38,6 +39,8 @@ class Composer(View):
         self._prompt: Prompt | None = None
         self._just_inspected = False  # From `i` until the person next sends a line.
         self._tick: asyncio.TimerHandle | None = None
+        self._menu = Menu(session, self.draft)
+        self._screen.app.key_processor.before_key_press += lambda _: self._menu.before_key()
         self._screen.app.key_processor.after_key_press += self._pressed
         self._bind()
 
@@ -45,11 +48,16 @@ class Composer(View):
         session, everywhere = self._session, self._screen.keys
         not_reading = Condition(lambda: not self._screen.view.full_screen)
         bind_enter(self.keys, self._submit)
-        bind(self.keys, "escape", session.interrupt)
-        bind(self.keys, "tab", self._complete)
+        bind(self.keys, "escape", self._interrupt)
+        bind(self.keys, "tab", self._menu.complete)
+        in_menu = Condition(lambda: self._menu.is_shown)
+        bind(self.keys, "escape", self._menu.close, in_menu)
+        bind(self.keys, "up c-p", lambda: self._menu.move(-1), in_menu)
+        bind(self.keys, "down c-n", lambda: self._menu.move(1), in_menu)
+        bind(self.keys, "c-g", self._open_editor)
         bind(self.keys, "c-d", session.quit, Condition(lambda: not self.buffer.text))
         bind(self.keys, "c-s", self._save_inspect, Condition(self._offers_to_save))
-        self.keys.add(Keys.BracketedPaste)(lambda event: self.draft.paste(event.data))
+        self.keys.add(Keys.BracketedPaste)(self._paste)
         bind(everywhere, "c-c", self._cancel)
         bind(everywhere, "s-tab", lambda: session.level_selector.rotate())
         bind(everywhere, "f1", self._manual)
@@ -59,6 +67,38 @@ class Composer(View):
 
     def _pressed(self, _: object) -> None:
         self._key_at = monotonic()
+        if self._screen.view is self:
+            self._menu.after_key()
+
+    def hidden(self) -> None:
+        self._menu.close()
+
+    def _paste(self, event: KeyPressEvent) -> None:
+        self.draft.paste(event.data)
+        self._menu.close()
+
+    def _interrupt(self) -> None:
+        self._session.interrupt()
+        self._menu.close()
+
+    def _open_editor(self) -> None:
+        try:
+            self._screen.lend(partial(self._edit, editor.find(self._session.settings.project)))
+        except Failure as failure:
+            self._session.transcript.complain(str(failure))
+
+    async def _edit(self, program: editor.Editor) -> None:
+        text = self.draft.whole()
+        self.draft.reset()  # A message that could not be sent may come back to it meanwhile.
+        saved, failure = await editor.edit(program, text, self._session.settings.folders.state)
+        self.draft.give_back(text if failure else saved)
+        if failure and saved.strip() and saved != text:
+            self.draft.remember(saved)
+            self._session.transcript.complain(
+                f"{failure}. The draft is as it was. What you saved is in the history (↑)."
+            )
+        elif failure:
+            self._session.transcript.complain(f"{failure}. The draft is as it was.")
 
     def _backspace_or_manual(self, event: KeyPressEvent) -> None:
         if is_backspace(event):
@@ -85,11 +125,9 @@ class Composer(View):
         except Failure as failure:
             self._session.transcript.complain(str(failure))
 
-    def _complete(self) -> None:
-        if (matches := slash.candidates(self._session, self.buffer.text)) and " " not in self.buffer.text:
-            self.buffer.document = Document(f"/{matches[0].name} ")
-
     def _submit(self) -> None:
+        if not self._menu.enter():
+            return
         if self._session.paused_at and (word := self.buffer.text.strip().lower()) in ("", "y", "n"):
             self.buffer.reset()
             if word == "n":
@@ -110,7 +148,7 @@ class Composer(View):
         if self._prompt:
             self._prompt.answer(No())
         if self._session.busy:
-            self._session.interrupt()
+            self._interrupt()
         elif self.buffer.text:
             self.draft.finish()
         elif monotonic() < self._warned_at + 2:
@@ -141,10 +179,9 @@ class Composer(View):
             return [[(DIM, "  your own command, through the same gate")]]
         if self._offers_to_save() and not self.buffer.text.startswith("/"):
             return [[(ACCENT, "  ctrl+s"), (DIM, " saves inspect for this project")]]
-        return [
-            [*spelled(f"  /{command.name} {command.argument} ".ljust(27)), *spelled(command.summary, DIM)]
-            for command in slash.candidates(self._session, self.buffer.text)
-        ]
+        if " " not in self.buffer.text:  # While a command's name is being typed, the menu has it.
+            return []
+        return [[(PLAIN, "  "), *command_row(one)] for one in slash.candidates(self._session, self.buffer.text)]
 
     def draw(self, width: int, height: int) -> tuple[list[Row], list[Row]]:
         session, now = self._session, monotonic()
@@ -160,6 +197,6 @@ class Composer(View):
             self._tick.cancel()
         if session.busy_since is not None or now < self._warned_at + 2:
             self._tick = asyncio.get_running_loop().call_later(_TICK, self._screen.app.invalidate)
-        hints = [clip(row, width) for row in self._hints()[: height // 2]]
+        hints = self._menu.draw(width, height // 2) or [clip(row, width) for row in self._hints()[: height // 2]]
         room = height - len(hints) - min(self.buffer.document.line_count, height // 2)
         return rows[max(len(rows) - room, 0) :], hints

@@ -52,6 +52,11 @@ class Draft(Buffer):
         self.insert_text("\n" if self.document.text_after_cursor else "")
         self.cursor_position = len(self.text)
 
+    def remember(self, text: str) -> None:
+        """Adds another text to the history."""
+        self.history.append_string(text)
+        self.reset(self.document)  # It reads the history again.
+
     def whole(self) -> str:
         return _LABEL.sub(lambda label: self._pastes.get(label[0], label[0]), self.text)
 

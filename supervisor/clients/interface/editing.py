@@ -5,7 +5,15 @@ import termios
 from collections.abc import Callable
 
 from prompt_toolkit.filters import FilterOrBool
+from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+
+# Enter with shift, alt or ctrl, as CSI u and as xterm's modifyOtherKeys. moh asks for neither: a terminal that was
+# left in such a mode by a killed program no longer has a working ctrl+c.
+ANSI_SEQUENCES.update(
+    {form.format(modifiers): Keys.Enter for form in ("\x1b[13;{}u", "\x1b[27;{};13~") for modifiers in range(2, 9)}
+)
 
 
 def bind(keys: KeyBindings, names: str, action: Callable[[], object], when: FilterOrBool = True) -> None:

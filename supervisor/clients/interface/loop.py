@@ -14,7 +14,8 @@ import trio
 
 from moh.supervisor.clients.interface.screen import Screen
 
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
+_ENDING = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP)
 
 
 def show(screen: Screen, work: Callable[[], Awaitable[None]], stop: Callable[[], None]) -> int:
@@ -26,13 +27,15 @@ async def _together(screen: Screen, work: Callable[[], Awaitable[None]], stop: C
     loop = asyncio.get_running_loop()
     code = 0
 
-    def signalled() -> None:
+    def signalled(number: int) -> None:
         nonlocal code
+        if screen.borrower and number in _FROM_KEYS:
+            return  # The key was meant for the program that has the terminal.
         code = 130
         stop()
 
     for number in _ENDING:
-        loop.add_signal_handler(number, signalled)
+        loop.add_signal_handler(number, signalled, number)
     shown = loop.create_task(screen.run())
     ended = loop.create_future()
     trio.lowlevel.start_guest_run(
@@ -45,6 +48,9 @@ async def _together(screen: Screen, work: Callable[[], Awaitable[None]], stop: C
     await asyncio.wait([shown, ended], return_when=asyncio.FIRST_COMPLETED)
     stop()
     outcome = await ended
+    if borrower := screen.borrower:
+        borrower.cancel()
+        await asyncio.wait([borrower])
     if not shown.done() and not screen.app.is_done:
         screen.app.exit()
     try:

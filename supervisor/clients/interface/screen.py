@@ -5,10 +5,11 @@ import os
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import accumulate
 
-from prompt_toolkit.application import Application
+from prompt_toolkit.application import Application, in_terminal
+from prompt_toolkit.application.application import attach_winch_signal_handler
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.key_binding import DynamicKeyBindings, KeyBindings, merge_key_bindings
@@ -106,6 +107,7 @@ class Screen:
         self._unprinted: deque[Row] = deque()
         self._frame_due = False
         self.loading = 0  # How many of `load`'s threads are at work.
+        self.borrower: asyncio.Task[None] | None = None  # What has the terminal, from `lend`.
         self._room = 0  # Rows down to the foot of the terminal, where the status line stays.
         self._above, self._below, self._status = _Rows(), _Rows(), _Rows()
         self._field = BufferControl(input_processors=[_Spelled()], include_default_input_processors=False)
@@ -197,6 +199,22 @@ class Screen:
         self.view.hidden()
         self._room = 0
         self.app.suspend_to_background()
+
+    def lend(self, use: Callable[[], Awaitable[None]]) -> None:
+        """Leaves the terminal to another program while `use` runs. What is printed meanwhile waits."""
+
+        async def lent() -> None:
+            try:
+                async with in_terminal():
+                    self.view.hidden()
+                    self._room = 0
+                    # On a resize, prompt_toolkit would erase the program's screen and ask where the cursor is.
+                    with attach_winch_signal_handler(lambda: None):
+                        await use()
+            finally:
+                self.borrower = None
+
+        self.borrower = self.borrower or self.app.create_background_task(lent())
 
     def _before_frame(self, app: Application[None]) -> None:
         self._output.begin_frame()
