@@ -1,4 +1,4 @@
-"""The interface on a pseudo-terminal: how soon it takes keys, and how soon it echoes them."""
+"""The interface on a pseudo-terminal: how soon it takes keys, echoes them, and completes a path."""
 
 import os
 import select
@@ -8,9 +8,10 @@ from contextlib import closing
 from functools import partial
 from statistics import median, quantiles
 
+from scripts.benchmarks import projects
 from scripts.benchmarks.harness import milliseconds, now, replay, run
 from scripts.benchmarks.report import Row, under
-from tests.supervisor.clients.interface.terminal import Terminal, ctrl
+from tests.supervisor.clients.interface.terminal import BACKSPACE, Terminal, ctrl
 from tests.support import call, events
 
 LETTERS = [chr(ord("а") + n) for n in range(32)]  # Cyrillic, which nothing else on the screen is.
@@ -61,6 +62,32 @@ def _keys(place, command):
     return {"median": median(ms), "95th percentile": quantiles(ms, n=20)[-1], "worst": max(ms)}
 
 
+def _completion(place):
+    """Each time is from a key to a row of the menu that only this key brings."""
+
+    def offered(keys, text):
+        terminal.send(keys)
+        _wait_for(terminal, text)
+
+    def later(before, key, text):
+        terminal.send(ctrl("u") + before)
+        _drain(terminal, 0.15)
+        return milliseconds(partial(offered, key, text))
+
+    last = place.files - 1
+    with closing(Terminal(place, place.argv())) as terminal:
+        _wait_for(terminal, "sandboxed")
+        _drain(terminal, 1)  # The time that it takes to write a few words.
+        first = milliseconds(partial(offered, f"@file{last}", f"file{last}.py"))
+        ms = []
+        for number in range(last, last - 5, -1):
+            # `!` is in no path, so the menu is empty until it is erased. Then every path must be looked at.
+            for typed in (f"file{number}", f"spmf{number}py"):
+                ms.append(later(f"@{typed}!", BACKSPACE, f"file{number}.py"))
+        ms += [later(f"@{typed}!", BACKSPACE, "completes") for typed in ("", "s", "src/", "file", "toml", "sm9")]
+    return {"first use": first, "later keys, median": median(ms), "later keys, worst": max(ms)}
+
+
 def measure(bench):
     place, count = bench.place(), bench.size(5000, 250)
     step = {"text": "Some **Markdown** and `code`.\n\n```python\nx = 1\n```", **call("bash", command="seq 20")}
@@ -77,3 +104,9 @@ def measure(bench):
     for name, figure in ms["flood"].items():
         what = f"a key's echo, {count:,} events, a flood of output: {name}"
         yield Row(what, figure, "a silent command", ms["silence"][name], under(30))
+
+    small = projects.plant(bench.place(), 100)
+    ms = bench.in_turns({"large": partial(_completion, bench.large), "small": partial(_completion, small)}, 3)
+    for name, figure in ms["large"].items():
+        what = f"`@` completion in {bench.large.files:,} files: {name}"
+        yield Row(what, figure, "in 100 files", ms["small"][name], under(50))
