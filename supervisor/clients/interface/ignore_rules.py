@@ -6,7 +6,7 @@ project, and a hostile pattern can make its expressions run for hours, which tho
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,13 +14,10 @@ _ANY_DEPTH = "**"
 _UNLIKE_FNMATCH = re.compile(r"\\(.)|\[\^")
 
 
-class Rule(NamedTuple):
+class _Rule(NamedTuple):
     parts: tuple[str, ...]  # A pattern for each level, from the present folder down.
     ignores: bool  # False after `!`.
     only_folders: bool
-
-
-Rules = tuple[Rule, ...]  # The last that matches decides.
 
 
 def _for_fnmatch(found: re.Match[str]) -> str:
@@ -29,7 +26,7 @@ def _for_fnmatch(found: re.Match[str]) -> str:
     return f"[{escaped}]" if escaped in "*?[" else escaped
 
 
-def _from_here(rule: Rule) -> Iterator[Rule]:
+def _from_here(rule: _Rule) -> Iterator[_Rule]:
     """The rule, and what is left of it if a `**` at its start stands for no folder."""
     yield rule
     if rule.parts[0] == _ANY_DEPTH:
@@ -37,8 +34,8 @@ def _from_here(rule: Rule) -> Iterator[Rule]:
 
 
 @lru_cache(maxsize=256)
-def parse(text: str) -> Rules:
-    rules: list[Rule] = []
+def _parse(text: str) -> tuple[_Rule, ...]:
+    rules: list[_Rule] = []
     for line in text.splitlines():
         pattern = line.rstrip(" ") + (" " if line.rstrip(" ").endswith("\\") else "")
         path = _UNLIKE_FNMATCH.sub(_for_fnmatch, pattern.removeprefix("!").removesuffix("/"))
@@ -48,30 +45,61 @@ def parse(text: str) -> Rules:
         parts = re.sub(r"(?<![^/])(\*\*/)+", "**/", path).split("/")
         if parts[-1] == _ANY_DEPTH:
             parts.append("*")
-        rules += _from_here(Rule(tuple(parts), not line.startswith("!"), pattern.endswith("/")))
+        rules += _from_here(_Rule(tuple(parts), not line.startswith("!"), pattern.endswith("/")))
     return tuple(rules)
 
 
-def inside(rules: Rules, folder: str) -> Rules:
-    """The rules as they apply in the subfolder of this name."""
-    below: list[Rule] = []
-    for rule in rules:
-        if rule.parts[0] == _ANY_DEPTH:
-            below += _from_here(rule)
-        elif len(rule.parts) > 1 and fnmatch.fnmatchcase(folder, rule.parts[0]):
-            below += _from_here(rule._replace(parts=rule.parts[1:]))
-    return tuple(reversed(dict.fromkeys(reversed(below))))
+def _expression(patterns: Iterable[str]) -> re.Pattern[str]:
+    """The empty group after each pattern tells which matched. With no pattern, nothing matches."""
+    return re.compile("|".join(f"{fnmatch.translate(pattern)}()" for pattern in patterns) or "(?!)")
 
 
-@lru_cache(maxsize=256)
-def ignored(rules: Rules, *, folders: bool) -> Callable[[str], bool]:
-    """The test for the names of the present folder's files, or of its folders."""
-    last_first = [rule for rule in reversed(rules) if len(rule.parts) == 1 and (folders or not rule.only_folders)]
-    # An empty group at each end tells which rule matched. With no rule, nothing matches.
-    match = re.compile("|".join(f"{fnmatch.translate(rule.parts[0])}()" for rule in last_first) or "(?!)").match
+def _name_test(rules: Iterable[_Rule]) -> Callable[[str], bool]:
+    last_first = [rule for rule in rules if len(rule.parts) == 1][::-1]
+    patterns = [rule.parts[0] for rule in last_first]
+    # Most patterns end in plain text, such as `.o`. That rules out most names far sooner than the expression can.
+    ending_of = {pattern: re.split(r"[*?\]]", pattern)[-1] for pattern in patterns}
+    endings = tuple(filter(None, ending_of.values()))
+    open_ended = _expression(pattern for pattern in patterns if not ending_of[pattern])
+    whole = _expression(patterns)
 
     def is_ignored(name: str) -> bool:
-        found = match(name)
+        found = whole.match(name) if name.endswith(endings) or open_ended.match(name) else None
         return found is not None and last_first[(found.lastindex or 0) - 1].ignores
 
     return is_ignored
+
+
+class Rules:
+    """Those in force in one folder. The last that matches decides."""
+
+    def __init__(self, rules: tuple[_Rule, ...] = ()) -> None:
+        self._rules = rules
+        self.ignores_folder = _name_test(rules)
+        self.ignores_file = _name_test(rule for rule in rules if not rule.only_folders)
+        named = {rule.parts[0] for rule in rules if len(rule.parts) > 1} - {_ANY_DEPTH}
+        self._names_folder = _expression(sorted(named)).match
+        self._in_other_folders: Rules | None = None
+
+    def plus(self, text: str) -> "Rules":
+        """With the lines of an ignore file."""
+        return _shared(self._rules + _parse(text)) if text else self
+
+    def inside(self, folder: str) -> "Rules":
+        """As they apply in the subfolder of this name."""
+        if self._names_folder(folder):
+            return self._below(folder)
+        self._in_other_folders = self._in_other_folders or self._below(folder)
+        return self._in_other_folders
+
+    def _below(self, folder: str) -> "Rules":
+        below: list[_Rule] = []
+        for rule in self._rules:
+            if rule.parts[0] == _ANY_DEPTH:
+                below += _from_here(rule)
+            elif len(rule.parts) > 1 and fnmatch.fnmatchcase(folder, rule.parts[0]):
+                below += _from_here(rule._replace(parts=rule.parts[1:]))
+        return _shared(tuple(reversed(dict.fromkeys(reversed(below)))))
+
+
+_shared = lru_cache(maxsize=1024)(Rules)  # Most folders have the same rules, and so share the work.

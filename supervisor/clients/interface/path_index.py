@@ -11,7 +11,6 @@ from contextlib import suppress
 from threading import Thread
 from typing import NamedTuple
 
-from moh.supervisor.clients.interface import ignore_rules
 from moh.supervisor.clients.interface.ignore_rules import Rules
 from moh.supervisor.clients.interface.path_search import BATCH, Batch, batch, merged, search
 from moh.supervisor.sandbox.git import work_tree_of
@@ -19,6 +18,7 @@ from moh.supervisor.sandbox.textfile import read_text
 
 _MOST_PATHS = 500_000  # The deepest are left out, and are found by typing their folder.
 _LONGEST_IGNORE_FILE = 1 << 16
+_NO_RULES = Rules()
 _CLOCK_TICK = 2  # Seconds. Within it, a folder can change again and keep its time.
 
 
@@ -42,31 +42,30 @@ def _list(folder: str, shown_as: str, rules: Rules, known: _Listing | None) -> _
     stamp = _stamp(folder)
     if known and stamp and (known.stamp, known.rules) == (stamp, rules):
         return known
-    ignores_file, ignores_folder = (ignore_rules.ignored(rules, folders=folders) for folders in (False, True))
     names, subfolders = [], []
     with suppress(OSError, ValueError), os.scandir(folder) as entries:
         for entry in entries:
             if (name := entry.name) == ".git" or "\n" in name:  # No mention can hold a newline.
                 continue
             if not entry.is_dir(follow_symlinks=False):
-                if not ignores_file(name):
+                if not rules.ignores_file(name):
                     names.append(f"{name}/" if entry.is_symlink() and os.path.isdir(entry.path) else name)
-            elif not ignores_folder(name):
+            elif not rules.ignores_folder(name):
                 names.append(f"{name}/")
-                subfolders.append((f"{shown_as}{name}/", ignore_rules.inside(rules, name)))
+                subfolders.append((f"{shown_as}{name}/", rules.inside(name)))
     batches = [batch(shown_as, sorted(names[at : at + BATCH])) for at in range(0, len(names), BATCH)]
     return _Listing(stamp, rules, batches, len(names), subfolders)
 
 
-def _own_rules(folder: str) -> Rules:
-    return ignore_rules.parse(read_text(f"{folder}/.gitignore", _LONGEST_IGNORE_FILE))
+def _with_own_rules(rules: Rules, folder: str) -> Rules:
+    return rules.plus(read_text(f"{folder}/.gitignore", _LONGEST_IGNORE_FILE))
 
 
 def _inherited_rules(cwd: str) -> Rules:
     tree = work_tree_of(cwd)
-    folder, rules = tree.top, ignore_rules.parse(tree.excludes[:_LONGEST_IGNORE_FILE])
+    folder, rules = tree.top, _NO_RULES.plus(tree.excludes[:_LONGEST_IGNORE_FILE])
     for name in filter(None, cwd.removeprefix(tree.top).split("/")):
-        folder, rules = f"{folder}/{name}", ignore_rules.inside(rules + _own_rules(folder), name)
+        folder, rules = f"{folder}/{name}", _with_own_rules(rules, folder).inside(name)
     return rules
 
 
@@ -108,7 +107,7 @@ class PathIndex:
         while waiting and count < _MOST_PATHS:
             path, rules = waiting.popleft()
             folder = f"{self._cwd}/{path}"
-            listings[path] = listing = _list(folder, path, rules + _own_rules(folder), self._listings.get(path))
+            listings[path] = listing = _list(folder, path, _with_own_rules(rules, folder), self._listings.get(path))
             waiting += listing.subfolders
             count += listing.size
             yield from listing.batches
@@ -121,7 +120,7 @@ class PathIndex:
         folder = os.path.join(self._cwd, os.path.expanduser("~") + path[1:] if is_home else path)
         is_walked = not path or (path.removeprefix(lead) in self._listings and not is_home)
         if not is_walked and os.path.isdir(folder):
-            listing = _list(folder, "", (), self._elsewhere.get(folder))
+            listing = _list(folder, "", _NO_RULES, self._elsewhere.get(folder))
             self._elsewhere = {folder: listing}
             return [path + name for name in search(listing.batches, typed.removeprefix(path))]
         found = search(self._batches[:], typed.removeprefix(lead))

@@ -87,9 +87,11 @@ def search(batches: Sequence[Batch], typed: str) -> list[str]:
     exact = re.escape(query)
     scattered = "\n" + "".join(f"[^\n{char}]*+{char}" for char in map(re.escape, query))
     found = first(scattered)
-    if len(found) == _CANDIDATES:  # There are more, and the best may be among them.
-        found |= first(f"\n{exact}") | first(f"\n{exact}", in_names=True) | first(exact, in_names=True) | first(exact)
-        if len(found) < 2 * _CANDIDATES:
+    if query and len(found) == _CANDIDATES:  # There are more, and the best may be among them.
+        found |= (whole := first(exact))
+        if len(whole) == _CANDIDATES:
+            found |= first(f"\n{exact}") | first(f"\n{exact}", in_names=True) | first(exact, in_names=True)
+        elif len(whole) < _BEST:
             found |= first(scattered, in_names=True)
     if typed.endswith("/"):
         found.discard(typed)

@@ -79,3 +79,8 @@ def test_the_mention_at_the_cursor():
     assert mentions.at_cursor(Document('@"a b" c', 4)) == (0, 6, "a ")
     assert not any(mentions.at_cursor(Document(text)) for text in ("me@host", "@a ", '@"a b"'))
     assert mentions.spelling("\udcff") is None
+
+
+def test_a_lone_at_sign_offers_the_top_of_a_large_project():
+    batches = [batch("", [".env", "src/"]), batch("src/", [f"{number:03}" for number in range(500)])]
+    assert search(batches, "")[:3] == ["src/", ".env", "src/000"]
