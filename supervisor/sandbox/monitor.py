@@ -25,6 +25,7 @@ from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Jail
 from moh.supervisor.sandbox.undo import changed_files, shown
+from moh.supervisor.sandbox.withheld import Withheld, block_of
 from moh.worker.protocol.control import (
     MAX_AUDITED_ARGUMENTS,
     MAX_AUDITED_LENGTH,
@@ -34,9 +35,11 @@ from moh.worker.protocol.control import (
     Expose,
     Handover,
     Listening,
+    Miss,
     Permit,
     Starting,
 )
+from moh.worker.protocol.plan import Plan
 
 if TYPE_CHECKING:
     from moh.supervisor.secrets.edge import Edge
@@ -72,7 +75,7 @@ class Monitor:
     def __init__(
         self, approver: Approver, journal: Journal, client: Client, nursery: trio.Nursery, edge: "Edge | None"
     ) -> None:
-        self._edge = edge
+        self._edge, self._withheld = edge, Withheld()
         self._approver, self._journal, self._client, self._nursery = approver, journal, client, nursery
         self._listeners: dict[int, str] = {}  # The call that made each of the jails' listening sockets, by inode.
         self._exposed: dict[tuple[int, bool], bool] = {}  # Answers, by port and by whether it took a question.
@@ -84,6 +87,20 @@ class Monitor:
             self._client.show_output(step.call_id, text)
 
     def blocked(self, step: Step, what: str, remedy: str) -> None:
+        if remedy not in (Miss.ABSENT, Miss.REFUSED):
+            self._withheld.add_other_block(step, what)
+            self._tell(step, what, remedy)
+        elif remedy == Miss.REFUSED and (step.is_job or not step.command):  # There is no command's end to wait for.
+            self._tell(step, *block_of(what, self._approver.policy.fence))
+        else:
+            self._withheld.add(step, what, Miss(remedy))
+
+    def command_ended(self, step: Step, plan: Plan, text: str, code: int | None) -> None:
+        """Tells what it was kept from. `code` is None if moh ended it."""
+        for what, remedy in self._withheld.take(step, plan, text, code):
+            self._tell(step, what, remedy)
+
+    def _tell(self, step: Step, what: str, remedy: str) -> None:
         if step.is_refused:  # The note on why it was ended says all.
             return
         if step.note(f"The sandbox blocked this: {what}. To allow it, {remedy}."):

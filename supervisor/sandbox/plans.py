@@ -13,11 +13,13 @@ from moh.policy.fence import Fence, within
 from moh.policy.patterns import PRIVATE, Hosts
 from moh.policy.rules import Effect, split_asks
 from moh.supervisor.errors import UsageError
+from moh.supervisor.sandbox.devices import devices
 from moh.supervisor.sandbox.environment import environment, search_path
 from moh.supervisor.sandbox.fence import own_code
 from moh.supervisor.sandbox.git_settings import git_settings
 from moh.supervisor.sandbox.home.furnish import furnish
 from moh.supervisor.sandbox.home.sources import moving_variables
+from moh.supervisor.sandbox.read_rules import opened_by_rules
 from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.sandbox.toolchains import toolchains
 from moh.supervisor.sandbox.undo import UndoStore
@@ -79,16 +81,25 @@ def fenced_plan(settings: Settings, fence: Fence, vault: Vault, notices: list[st
         reach.add_tool(path)
     for path in git.programs:
         reach.add_programs(os.path.dirname(path))
-    home = furnish(settings, fence, vault, reach, git.seeds, (*git.readable, *sandbox.read))
+    opened = opened_by_rules(settings, fence, notices)
+    in_home = (fence.home if within(fence.home, path) else path for path in opened.readable)
+    home = furnish(settings, fence, vault, reach, git.seeds, (*git.readable, *sandbox.read, *in_home))
     notices += home.notices
     system = tuple(reach.readable)
     for path in (*git.readable, *sandbox.read):
         reach.add(path)
+    by_rule = tuple(path for path in opened.readable if path not in reach.readable)
+    for path in by_rule:
+        reach.add_without_credentials(path)
     sockets = tuple(filter(None, map(reach.resolve, sandbox.sockets)))
     writable = (project, *(path for path in fence.git_dirs if not within(path, project)), fence.private_home)
     private = [fence.home, settings.folders.config, settings.folders.state, settings.folders.cache]
     hidden = [path for path in private if any(within(path, root) for root in (*reach.readable, project))]
-    hidden = [path for path in hidden if path not in sandbox.read] + reach.hidden + list(home.stand_ins)
+    if any(within(fence.home, path) for path in by_rule):
+        hidden.remove(fence.home)
+    hidden = (
+        [path for path in (*hidden, *opened.hidden) if path not in sandbox.read] + reach.hidden + list(home.stand_ins)
+    )
     agent = ["SSH_AUTH_SOCK"] if os.environ.get("SSH_AUTH_SOCK") in sandbox.sockets else []
     hosts = [rule.pattern for rule in settings.rules if rule.effect is Effect.DENY and isinstance(rule.pattern, Hosts)]
     rules, asks = split_asks(rule for rule in settings.rules if rule.tool in ("bash", "read", "write", "edit"))
@@ -106,8 +117,10 @@ def fenced_plan(settings: Settings, fence: Fence, vault: Vault, notices: list[st
         writable=writable,
         hidden=tuple(dict.fromkeys(hidden)),
         system=system,
+        by_rule=by_rule,
         undo_store=UndoStore(settings.folders.state, project).create(),
         project_identity=identity(project),
+        devices=devices(sandbox.devices, reach, notices),
         links=reach.links,
         stand_ins=_stand_ins(fence, fence.private_home) | git.stand_ins | home.stand_ins,
         masked=git.masked,
@@ -153,6 +166,10 @@ def _shows_unnamed(plan: Plan, path: str, named: Sequence[str]) -> bool:
 
 def isolated(plan: Plan, scratch: str, readable: Sequence[str], *, online: bool) -> Plan:
     """For the browser or an extension. It gets the system, the given paths and scratch space of its own."""
+    if plan.by_rule:
+        plan = replace(plan, readable=tuple(path for path in plan.readable if path not in plan.by_rule), by_rule=())
+        if _shows_unnamed(plan, plan.fence.home, plan.readable):
+            plan = replace(plan, hidden=(*plan.hidden, plan.fence.home))
     outside = [entry for entry in plan.env["PATH"].split(":") if not within(entry, plan.fence.project)]
     kept = {name: value for name, value in environment((), scratch, {}).items() if name not in ("HOME", "PYTHONPATH")}
     if "LD_LIBRARY_PATH" in kept:
@@ -170,6 +187,7 @@ def isolated(plan: Plan, scratch: str, readable: Sequence[str], *, online: bool)
         writable=(),
         undo_store=None,
         sockets=(),
+        devices=(),
         edge_sites=(),
         online=online,
     )

@@ -56,6 +56,10 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
+def is_credential_file(path: str) -> bool:
+    return any(path.endswith(f"/{name}") for name in _CREDENTIALS)
+
+
 def _present(prefix: str, names: Iterable[str]) -> Iterator[bool]:
     return (os.path.exists(f"{prefix}/{name}") for name in names)
 
@@ -128,6 +132,10 @@ class ReadablePaths:
         """Lets in a whole path: one that the person named, or one that is known to hold no secret."""
         if (real := self.resolve(path)) and real not in self.readable:
             self.readable.append(real)
+
+    def add_without_credentials(self, path: str) -> None:
+        self.add(path)
+        self._hide_credentials(path)
 
     def add_tool(self, path: str) -> None:
         if (real := self.resolve(path)) and not within(self._home, real) and not self._covers(real):

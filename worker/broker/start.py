@@ -11,6 +11,7 @@ import prctl
 
 from moh.worker.broker.control import ControlLoop
 from moh.worker.broker.dispatch import SyscallDispatcher
+from moh.worker.broker.files.sought import SoughtNames
 from moh.worker.broker.mechanism import Mechanism
 from moh.worker.broker.network.expose import Exposures
 from moh.worker.broker.syscall import Listener
@@ -40,7 +41,7 @@ def run(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # It raises, so that the jail is still cleaned up.
     prctl.set_pdeathsig(signal.SIGTERM)
     sys.dont_write_bytecode = True
-    host, store = HostThreads(), Store(plan)
+    host, store, sought = HostThreads(), Store(plan), SoughtNames(plan)
     interior = mechanism.enter(plan, support)
     restrictions = interior.restrictions
     privileges.drop(keep_ptrace=support.broker_needs_ptrace)
@@ -49,10 +50,11 @@ def run(
     landlock.enter(landlock.for_broker(restrictions, support, store.folder))
     can_signal_all = processes.signals_stay_inside()
     spawner.fork()
+    sought.watch()
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     uplink = Uplink(control)
-    turns = Turns(plan, store, uplink, spawner.runners)
+    turns = Turns(plan, store, uplink, spawner.runners, sought)
     dispatcher = SyscallDispatcher(plan, support, interior, uplink, host, spawner.runners, turns)
     for listener in spawner.wait_until_confined():
         background(partial(dispatcher.serve, Listener(listener)))

@@ -7,11 +7,12 @@ import time
 from functools import partial
 
 from moh.worker.broker.files.recording import Recording
+from moh.worker.broker.files.sought import SoughtNames
 from moh.worker.broker.syscall import failure
 from moh.worker.broker.threads import background
 from moh.worker.broker.uplink import Uplink
 from moh.worker.process.processes import Runners
-from moh.worker.protocol.control import Applied
+from moh.worker.protocol.control import Applied, Miss
 from moh.worker.protocol.plan import Plan
 from moh.worker.record import undolog
 from moh.worker.record.recorder import Recorder
@@ -29,8 +30,8 @@ class Store:
 
 
 class Turns:
-    def __init__(self, plan: Plan, store: Store, uplink: Uplink, runners: Runners) -> None:
-        self._store, self._uplink = store, uplink
+    def __init__(self, plan: Plan, store: Store, uplink: Uplink, runners: Runners, sought: SoughtNames) -> None:
+        self._store, self._uplink, self._sought = store, uplink, sought
         fence = plan.fence
         roots = (fence.project, *fence.git_dirs) if plan.undo_store else ()
         self._header = Header(undolog.FORMAT, plan.project_identity, roots, fence.git_dirs, plan.limits.undo_mb << 20)
@@ -60,6 +61,8 @@ class Turns:
         self.recording.forget_callers()
         if report := self._recorder.finish_step(runner, lingering=lingering):
             self._uplink.report(report)
+        for path in self._sought.take():
+            self._uplink.blocked(runner, path, Miss.ABSENT)
 
     # The control loop must never wait for the recorder, so what it asks for is done by the uplink's thread.
 

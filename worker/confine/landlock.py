@@ -16,9 +16,10 @@ from contextlib import suppress
 from moh.policy.access import Access
 from moh.policy.fence import within
 from moh.worker.confine import kernel
-from moh.worker.confine.restrictions import DEVICES, TERMINALS, Restrictions
+from moh.worker.confine.restrictions import TERMINALS, Restrictions
 from moh.worker.confine.support import Support
 from moh.worker.confine.view import nearest_folder
+from moh.worker.protocol.plan import DEVICES
 
 _EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 1 << 1, 1 << 2, 1 << 3
 _MAKE_BLOCK, _REFER, _TRUNCATE, _RESOLVE_UNIX = 1 << 11, 1 << 13, 1 << 14, 1 << 16
@@ -54,7 +55,7 @@ def around(path: str, hidden: list[str]) -> Iterator[str]:
     if not inside:
         yield path
     elif path not in inside:
-        with suppress(PermissionError, FileNotFoundError):
+        with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
             for entry in os.scandir(path):
                 if not entry.is_symlink():
                     yield from around(entry.path, inside)

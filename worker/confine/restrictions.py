@@ -15,9 +15,8 @@ from moh.policy.commands import CommandRules
 from moh.policy.fence import within
 from moh.policy.paths import PathRules
 from moh.worker.confine.seccomp import FilterRule
-from moh.worker.protocol.plan import Plan
+from moh.worker.protocol.plan import DEVICES, Plan
 
-DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 TERMINALS = ("/dev/ptmx", "/dev/pts")
 
 
@@ -38,7 +37,7 @@ class Restrictions(Struct, frozen=True, kw_only=True):
 def bounds_for(plan: Plan, stand_ins: Iterable[str], own: dict[str, Access], read_only: Iterable[str] = ()) -> Bounds:
     """`own` are the mechanism's roots, which outrank the plan's. `read_only` count only where neither has a say."""
     roots = dict.fromkeys([*read_only, *plan.readable, *stand_ins], Access.READ)
-    roots |= dict.fromkeys([*plan.writable, *plan.granted, *DEVICES], Access.WRITE)
+    roots |= dict.fromkeys([*plan.writable, *plan.granted, *DEVICES, *plan.devices], Access.WRITE)
     roots |= dict.fromkeys((path for path in plan.hidden if path not in plan.stand_ins), Access.NONE)
     if plan.undo_store and not plan.fenced:
         roots[os.path.dirname(plan.undo_store)] = Access.NONE

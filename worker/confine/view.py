@@ -4,8 +4,7 @@ import os
 
 from moh.policy.fence import within
 from moh.worker.confine import kernel
-from moh.worker.confine.restrictions import DEVICES
-from moh.worker.protocol.plan import Plan
+from moh.worker.protocol.plan import DEVICES, Plan
 
 _INERT = kernel.MS_NOSUID | kernel.MS_NODEV
 _DEVICE_LINKS = {
@@ -40,7 +39,7 @@ def build(plan: Plan, stand_ins: dict[str, bytes]) -> None:
 
 def _from_nothing(plan: Plan) -> None:
     writable = {*plan.writable, *map(nearest_folder, plan.granted)}
-    readable = {*plan.readable, *plan.sockets, *DEVICES, "/proc"}
+    readable = {*plan.readable, *plan.sockets, *DEVICES, *plan.devices, "/proc"}
     # A tree inside another needs no mount of its own, and one would make renames between them fail.
     sources = {path: path for path in writable if not _inside_another(path, writable)}
     sources |= {path: path for path in readable - writable if not _inside_another(path, readable | writable)}
@@ -50,8 +49,7 @@ def _from_nothing(plan: Plan) -> None:
         for target, source in sources.items()
         if os.path.exists(source)
     }
-    kernel.mount("tmpfs", "/proc", _INERT, "mode=755")
-    kernel.pivot_into("/proc")
+    kernel.pivot_into(_empty_root("/proc"))
     os.makedirs("/dev/pts")
     os.mkdir("/dev/shm")
     kernel.mount("tmpfs", "/dev/shm", _INERT, f"size={plan.limits.scratch_mb}m")
@@ -61,6 +59,19 @@ def _from_nothing(plan: Plan) -> None:
         if not os.path.lexists(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             os.symlink(target, path)
+
+
+def _empty_root(folder: str) -> str:
+    """An overlay where the kernel allows one: unlike a bare tmpfs, it remembers the names that commands looked for."""
+    kernel.mount("tmpfs", folder, _INERT, "mode=755")
+    for name in ("lower", "upper", "work", "root"):
+        os.mkdir(f"{folder}/{name}", 0o755)
+    layers = f"lowerdir={folder}/lower,upperdir={folder}/upper,workdir={folder}/work,userxattr"
+    try:
+        kernel.mount("overlay", f"{folder}/root", _INERT, layers)
+    except OSError:
+        kernel.mount("tmpfs", f"{folder}/root", _INERT, "mode=755")
+    return f"{folder}/root"
 
 
 def _inside_another(path: str, folders: set[str]) -> bool:

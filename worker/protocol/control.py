@@ -1,5 +1,6 @@
 """The messages on a jail's control socket: the supervisor's orders and the broker's reports."""
 
+from enum import StrEnum
 from typing import Literal
 
 from moh.policy.fence import Fence
@@ -158,7 +159,16 @@ class Wrote(Message, frozen=True):
     digest: str  # SHA-256.
 
 
+class Miss(StrEnum):
+    """How a command was kept from reading a path outside the fence."""
+
+    REFUSED = "refused"
+    ABSENT = "absent"  # The jail has no such name. The command may have meant something below it.
+
+
 class BlockReport(Message, frozen=True):
+    """With a `Miss` as the remedy, `what` is only the path, and the supervisor decides what to say of it."""
+
     runner: int | None
     what: str
     remedy: str

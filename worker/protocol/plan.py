@@ -9,6 +9,9 @@ from moh.policy.rules import Rule
 from moh.policy.secrets import Site
 from moh.worker.protocol.frames import Message
 
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+SETTINGS_FOLDERS = (".config", ".cache", ".local/share")  # Of a home. Each tool has a name of its own in them.
+
 
 class Guarantee(StrEnum):
     UNPRIVILEGED = "unprivileged"
@@ -57,10 +60,12 @@ class Plan(Message, frozen=True):
     # A read of these waits for the gate. One that ends in a slash is a folder that could not be searched.
     secret_files: tuple[bytes, ...] = ()
     system: tuple[str, ...] = ()  # Those of the readable paths that hold the system and the toolchains.
+    by_rule: tuple[str, ...] = ()  # Those that a `read` allow opened, which the browser and extensions do not get.
     undo_store: str | None = None  # Where changes to the project are recorded. None if it cannot be changed.
     project_identity: str = ""
     granted: tuple[str, ...] = ()  # Writable for this one step, even if protected or not there yet.
     tips: tuple[str, ...] = ()  # What git's refs named before the first step.
+    devices: tuple[str, ...] = ()  # Those that the person let in, beside DEVICES.
     online: bool = True
     edge_sites: tuple[Site, ...] = ()  # The secrets' hosts. A connection to one is handed to the supervisor.
     audit_programs: bool = False  # Send a Starting for each program.

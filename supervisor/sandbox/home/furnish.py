@@ -14,6 +14,7 @@ from moh.supervisor.sandbox.home.tools import WRITTEN
 from moh.supervisor.sandbox.toolchains import IN_HOME, ReadablePaths, names_in
 from moh.supervisor.secrets.vault import Vault
 from moh.supervisor.settings.values import Settings
+from moh.worker.protocol.plan import SETTINGS_FOLDERS
 
 
 class Home(Struct, frozen=True):
@@ -55,6 +56,8 @@ def furnish(
     copies = {name: text for name, text in tools.files.items() if name not in dict(named)}
     files = {
         ".npm/.keep": "",  # npm makes this folder as it starts, which would be a question under `inspect`.
+        # With these there, a look-up that fails shows which tool's settings a command wanted.
+        **{f"{name}/.keep": "" for name in SETTINGS_FOLDERS if os.path.isdir(f"{fence.home}/{name}")},
         **copies,
         **stores.for_pnpm(fence, places, copies),
         **stores.for_maven(places, reach, copies),

@@ -32,7 +32,7 @@ from moh.worker.confine import kernel
 from moh.worker.confine.restrictions import Restrictions
 from moh.worker.process.processes import Runners
 from moh.worker.process.trees import tree
-from moh.worker.protocol.control import AttemptKind
+from moh.worker.protocol.control import AttemptKind, Miss
 from moh.worker.protocol.plan import Plan
 from moh.worker.protocol.steps import DRAFT_SUFFIX
 from moh.worker.record.recorder import How
@@ -298,7 +298,9 @@ class FileGuard:
             return Denied(f"{doing}: protected, as {who} obeys it outside the sandbox", _REQUEST_IT)
         if _NOT_WORTH_TELLING.search(path):
             return failure(errno.EACCES)
-        remedy = "add it to sandbox.read in the settings, or use the read tool" if use is Use.READ else _REQUEST_IT
         if self.shared.holds(path):
-            remedy = f"use $TMPDIR, or {remedy}"
-        return Denied(f"{doing}: outside the sandbox's fence", remedy)
+            remedy = "add it to sandbox.read in the settings" if use is Use.READ else _REQUEST_IT
+            return Denied(f"{doing}: outside the sandbox's fence", f"use $TMPDIR, or {remedy}")
+        if os.path.exists(path) and (use is Use.READ or stat.S_ISCHR(os.stat(path).st_mode)):
+            return Denied(path, Miss.REFUSED)
+        return Denied(f"writing {path}: outside the sandbox's fence", _REQUEST_IT)
