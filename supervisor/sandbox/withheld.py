@@ -14,7 +14,7 @@ from moh.policy.fence import Fence, Zone, within
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox.devices import may_be_let_in
 from moh.supervisor.sandbox.home.credentials import names_credential
-from moh.supervisor.sandbox.home.logins import AGENTS, LOGINS
+from moh.supervisor.sandbox.home.logins import AGENTS, COPIED, LOGINS
 from moh.supervisor.sandbox.home.tools import WRITTEN
 from moh.supervisor.settings.folders import folders
 from moh.worker.protocol.control import Miss
@@ -142,11 +142,15 @@ def _is_usual(path: str, fence: Fence) -> bool:
         is_above_project = within(fence.project, fence.home) and not name.startswith(".")
         if is_above_project and _USUAL_ABOVE.fullmatch(name):
             return True
-        return bool(_USUAL_IN_HOME.fullmatch(name)) or any(within(each, name) for each in WRITTEN)
+        return bool(_USUAL_IN_HOME.fullmatch(name)) or any(within(each, name) for each in (*WRITTEN, *COPIED))
     folder, name = os.path.split(path)
     if within(fence.project, path) or path in _USUAL_IN_SYSTEM:
         return True
     return within(fence.project, folder) and bool(_USUAL_ABOVE.fullmatch(name))
+
+
+def _holds_logins(folder: str, fence: Fence) -> bool:
+    return any(within(path := f"{fence.home}/{name}", folder) and os.path.exists(path) for name in LOGINS)
 
 
 def _folded(paths: list[str], fence: Fence) -> list[str]:
@@ -154,7 +158,7 @@ def _folded(paths: list[str], fence: Fence) -> list[str]:
     parents = [os.path.dirname(path) for path in paths]
 
     def folds(folder: str) -> bool:
-        is_wide = any(within(each, folder) for each in (fence.project, *(f"{fence.home}/{name}" for name in LOGINS)))
+        is_wide = within(fence.project, folder) or within(fence.home, folder) or _holds_logins(folder, fence)
         return parents.count(folder) > 2 and not is_wide and folder != "/dev"
 
     paths = list(dict.fromkeys(folder if folds(folder) else path for path, folder in zip(paths, parents, strict=True)))
@@ -172,10 +176,12 @@ def block_of(path: str, fence: Fence) -> Block:
         return f"{what}, as it holds keys", "add the ssh or gpg agent's socket to sandbox.sockets in the settings"
     if any(within(path, f"{fence.home}/{name}") for name in LOGINS):
         return f"{what}, as it holds credentials", "name the token under secrets in the settings"
-    if may_be_let_in(path) or (within(path, "/dev") and os.path.isdir(path)):
+    if may_be_let_in(path) or (path.startswith("/dev/") and os.path.isdir(path)):
         return f"using the device {shown}: outside the sandbox's fence", "add it to sandbox.devices in the settings"
     if within(path, "/dev"):
         return f"{what}, as it is a terminal, a disk or memory", "ask the person to run the command"
+    if _holds_logins(path, fence):
+        return what, "add only what is needed from it to sandbox.read in the settings, as it also holds credentials"
     once = f"read:{shown} (the bash tool's `paths`, or `moh exec --path`)"
     if within(path, fence.home):
         return what, f"add it to sandbox.read in the settings, which puts it under ~; or use its full path, with {once}"

@@ -36,6 +36,7 @@ from moh.worker.confine import kernel, seccomp
 from moh.worker.confine.landlock import REFER_ABI
 from moh.worker.confine.support import Support
 from moh.worker.process.processes import Runners
+from moh.worker.process.runner import LINGERING, WAS_COMMAND
 from moh.worker.protocol.control import BlockReport
 from moh.worker.protocol.plan import Plan
 from moh.worker.record.recorder import Unrecordable
@@ -89,21 +90,21 @@ class SyscallDispatcher:
     def handlers(self) -> dict[str, Handler]:
         return {"ioctl": self._runner_says}
 
-    def _runner_says(self, call: Syscall, fd: int, request: int, lingering: int, *_: int) -> Result:
+    def _runner_says(self, call: Syscall, fd: int, request: int, ending: int, *_: int) -> Result:
         if not self._runners.is_runner_code(call.pid):
             raise failure(errno.ENOTTY)
         if signed(request) == seccomp.STEP_INSPECTS:
             self._inspections.begin(call.pid)
             return 0
         self.guard.written.settle(wait=True)
-        if not lingering:
+        if not (lingering := bool(ending & LINGERING)):
             self.guard.secret.end(call.pid)
             self._inspections.end(call.pid)
             self._asks.end(call.pid)
             self._openings.end(call.pid)
             self._vetting.end(call.pid)
             self._locks.forget(call.pid)
-        self._turns.step_ended(call.pid, lingering=bool(lingering))
+        self._turns.step_ended(call.pid, lingering=lingering, was_command=bool(ending & WAS_COMMAND))
         return 0
 
     def runner_ended(self, runner: int) -> None:

@@ -56,13 +56,14 @@ class Turns:
             self.recording.forget_callers()
             self._recorder.settle_closed_files(let_go=self._has_ended)
 
-    def step_ended(self, runner: int, *, lingering: bool) -> None:
+    def step_ended(self, runner: int, *, lingering: bool, was_command: bool) -> None:
         """A runner says so before it replies, so the list of changes reaches the supervisor ahead of the reply."""
         self.recording.forget_callers()
         if report := self._recorder.finish_step(runner, lingering=lingering):
             self._uplink.report(report)
-        for path in self._sought.take():
-            self._uplink.blocked(runner, path, Miss.ABSENT)
+        if was_command:
+            for path in self._sought.take():
+                self._uplink.blocked(runner, path, Miss.ABSENT)
 
     # The control loop must never wait for the recorder, so what it asks for is done by the uplink's thread.
 

@@ -20,6 +20,7 @@ from moh.worker.protocol.plan import Plan
 from moh.worker.protocol.steps import Exited, RunShell, Search, StepReply, StepRequest
 
 _REQUESTS = json.Decoder[StepRequest](StepRequest)
+LINGERING, WAS_COMMAND = 1, 2  # The bits that come with STEP_ENDED.
 
 
 class StepContext(Struct, frozen=True):
@@ -63,8 +64,9 @@ def serve(
             if (reply := steps.perform(context, request)) is None:
                 return None
             lingering = isinstance(reply, Exited) and reply.lingering
+            ending = (LINGERING if lingering else 0) | (WAS_COMMAND if isinstance(reply, Exited) else 0)
             with suppress(OSError):  # Where calls cannot be paused, nothing is recorded.
-                fcntl.ioctl(channel, seccomp.STEP_ENDED, lingering)
+                fcntl.ioctl(channel, seccomp.STEP_ENDED, ending)
             frames.send(context.channel, reply)
             if lingering:
                 return shell.wait_for_the_rest()

@@ -57,16 +57,32 @@ def test_what_a_silent_program_looks_for_is_told_in_each_conversation(anywhere):
 
 
 def test_usual_probes_and_missing_paths_get_no_note(anywhere):
-    for name in (".bashrc", ".profile", ".inputrc", ".config/sometool/config", ".cache/pip/x"):
+    for name in (".bashrc", ".profile", ".inputrc", ".config/sometool/config", ".cache/pip/x", ".pip/other"):
         put(anywhere.home / name, "")
     for name in ("package.json", "pyproject.toml", ".editorconfig", "node_modules/x/index.js", "lib/x"):
         put(anywhere.root / name, "{}")
-    anywhere.write("walk.sh", "cat ../package.json ../pyproject.toml ../.editorconfig; ls ../node_modules; exit 0")
+    anywhere.write(
+        "walk.sh", "cat ../package.json ../pyproject.toml ../.editorconfig; ls ../node_modules ~/.pip/pip.conf; exit 0"
+    )
     commands = (
         *("bash -lic true; git status; python3 -c 'import ssl'; id; ls -la ~ / ..; true", "sh walk.sh"),
         *("echo ../lib/x", "cat ../lib/missing ~/.config/sometool/missing /missing", "git log; cat nothing"),
     )
     assert notes(anywhere, *commands) == [[]] * len(commands)
+
+
+def test_a_file_tool_does_not_use_up_a_note(anywhere):
+    put(anywhere.home / ".config/sometool/config")
+    anywhere.write("late.sh", "until [ -e go ]; do sleep 0.01; done; test -e ~/.config/sometool/config; echo looked")
+    replies = [
+        call("bash", command="sh late.sh; sleep 60", background=True),
+        call("write", path="go", content=""),
+        call("job", action="read", id=1, text="looked"),
+        call("read", path="late.sh"),
+        call("bash", command="true"),
+    ]
+    *_, read, command = events(anywhere.run(replies, "--allow", "bash", "--allow", "write"), "tool_result")
+    assert "sometool:" not in read["output"] and "sometool:" in command["output"]
 
 
 def test_nothing_shows_what_is_watched(anywhere):
@@ -80,6 +96,8 @@ def test_credentials_get_the_remedy_that_fits(anywhere):
     put(anywhere.home / ".aws/credentials")
     (ssh,), (aws,) = notes(anywhere, "cat ~/.ssh/id_ed25519", f"cat {anywhere.home}/.aws/credentials")
     assert "sandbox.sockets" in ssh and "secrets" in aws and "sandbox.read" not in ssh + aws
+    ((whole,),) = notes(anywhere, f"ls {anywhere.home}")
+    assert "only what is needed" in whole
 
 
 def test_a_variable_that_was_left_out_is_named(anywhere):
