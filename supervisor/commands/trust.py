@@ -1,4 +1,4 @@
-"""`moh trust`: show what the project's moh.json asks for, and record consent to exactly that text."""
+"""`moh trust`: show what the project's moh.json and .mcp.json ask for, and record consent to exactly that text."""
 
 import shlex
 import sys
@@ -13,9 +13,10 @@ from moh.policy.rules import Effect, Origin, reaches_past_fence
 from moh.supervisor.errors import Failure, UsageError
 from moh.supervisor.settings.document import Document
 from moh.supervisor.settings.folders import folders
+from moh.supervisor.settings.mcp import described
 from moh.supervisor.settings.project import bare_fence, find_project, upwards, working_folder
 from moh.supervisor.settings.records import TrustRecord, TrustStore
-from moh.supervisor.settings.trust import consent, past_fence, read_project_file, user_only
+from moh.supervisor.settings.trust import McpFile, consent, past_fence, read_project_file, user_only
 from moh.supervisor.terminal import one_line
 
 
@@ -24,13 +25,17 @@ def main(args: Namespace) -> int:
     store = TrustStore(folders().state)
     document = read_project_file(fence.project, fence)
     before = store.read(fence.project)
-    after = consent(document, before)
+    mcp_file = McpFile.read(fence.project)
+    after = consent(document, before, mcp_file)
     sections = {title: lines for title, lines in _sections(document, fence, before, after, store) if lines}
+    if mcp_file.servers or mcp_file.notices:
+        servers = [f"{server.name}: {described(server)}" for server in mcp_file.servers]
+        sections["MCP servers in .mcp.json:"] = [*servers, *mcp_file.notices]
     if not sections and not document.source.text:
         print(f"There is nothing to trust: {one_line(fence.project)} has no moh.json, or an empty one.")
         return 0
 
-    print(one_line(document.source.path))
+    print(one_line(document.source.path if document.source.text or not mcp_file.servers else fence.project))
     for title, lines in sections.items():
         print(f"\n{title}", *(f"  {one_line(line)}" for line in lines), sep="\n")
     print()

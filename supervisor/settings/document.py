@@ -12,8 +12,9 @@ from moh.policy.fence import Fence, within
 from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_rule, spell_command
 from moh.policy.secrets import Audience, parse_path, parse_site
 from moh.policy.verdicts import Level
+from moh.supervisor.settings.mcp import parse_servers
 from moh.supervisor.settings.source import KeyPath, Source, spell
-from moh.supervisor.settings.values import HEADER_NAME, Endpoint, Extension, SandboxSettings, SecretSetting
+from moh.supervisor.settings.values import HEADER_NAME, Endpoint, Extension, McpServer, SandboxSettings, SecretSetting
 from moh.worker.protocol.plan import Guarantee
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class Document(Struct, frozen=True):
     endpoints: tuple[Endpoint, ...] = ()
     fallbacks: tuple[str, ...] | None = None
     extensions: tuple[Extension, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()
     secrets: tuple[SecretSetting, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
     limits: tuple[tuple[str, int], ...] = ()  # Only the limits that the file sets.
@@ -69,9 +71,9 @@ class Document(Struct, frozen=True):
 
 
 def parse_document(source: Source, system: bool = False) -> Document:
-    from moh.supervisor.settings.schema import validate  # Late: with no file, pydantic need not load.
+    from moh.supervisor.settings.schema import CONFIG, POLICY, validate  # Late: with no file, pydantic need not load.
 
-    content = validate(source, system)
+    content = validate(source, POLICY if system else CONFIG)
     folder = os.path.dirname(source.path)
     for key in ("endpoints", "extensions"):
         names = set()
@@ -93,6 +95,7 @@ def parse_document(source: Source, system: bool = False) -> Document:
         extensions=tuple(
             Extension(item["name"], tuple(item["command"]), folder) for item in content.get("extensions", ())
         ),
+        mcp_servers=tuple(parse_servers(source, content)),
         secrets=tuple(_secret(source, *numbered) for numbered in enumerate(content.get("secrets", ()))),
         sandbox=SandboxSettings(
             read=tuple(_sandbox_paths(source, "read", sandbox, notices)),

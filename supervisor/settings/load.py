@@ -86,6 +86,11 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
         endpoints=tuple({each.name: each for file in reversed(files) for each in file.endpoints}.values()),
         fallbacks=next((file.fallbacks for file in files if file.fallbacks is not None), ()),
         extensions=user.extensions + project.extensions,
+        mcp_servers=(
+            *user.mcp_servers,
+            *project.mcp_servers,
+            *(project.trusted.mcp_servers if project.trusted else ()),
+        ),
         secrets=(*secrets, *(secret for file in files for secret in file.secrets)),
         sandbox=SandboxSettings(
             read=(*(path for file in files for path in file.sandbox.read), *skills),

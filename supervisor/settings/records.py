@@ -30,6 +30,7 @@ class TrustRecord(Struct, frozen=True, forbid_unknown_fields=True):
     consent: str | None = None  # The digest of the text that the person consented to.
     extensions: tuple[Extension, ...] = ()  # Consented to. They can only refuse, so they are kept like denies.
     scripts: tuple[tuple[str, str], ...] = ()  # Their files in the folder, each with its digest at the time.
+    mcp_consent: str | None = None  # As `consent`, for the folder's .mcp.json.
 
 
 class TrustStore(Struct, frozen=True):

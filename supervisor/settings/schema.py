@@ -38,6 +38,7 @@ def _file(**keys: core.TypedDictField) -> CoreSchema:
 
 
 _TEXT = core.str_schema(pattern=r"^[^\x00]+$")
+_VALUE = core.str_schema(pattern=r"^[^\x00]*$")
 _NAME = core.str_schema(pattern=r"^[^\x00-\x20/]+$")
 _VARIABLE = core.str_schema(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
 _ROUTE = core.str_schema(pattern=r"^[^\x00-\x20/]+(/[^\x00-\x20]+)?$")
@@ -45,6 +46,7 @@ _METHOD = core.str_schema(pattern=r"^[A-Za-z-]+$")
 _PATTERN_MEANS = {
     _METHOD["pattern"]: "one HTTP method, such as GET",
     _TEXT["pattern"]: "text that is not empty and has no NUL character",
+    _VALUE["pattern"]: "text with no NUL character",
     _NAME["pattern"]: "a name with no space, slash or control character",
     _VARIABLE["pattern"]: "the name of an environment variable, without $ and without its value",
     _ROUTE["pattern"]: "spelled endpoint/model",
@@ -113,6 +115,29 @@ _SANDBOX = _object(
     waive=_key(_GUARANTEES, "Guarantees to run without where the machine cannot give them. Only in config.json."),
 )
 
+_SERVER_KEYS = {
+    "type": _key(_one_of(["stdio", "http", "streamable-http", "sse"]), "How it is reached. It may be left out."),
+    "command": _key(_TEXT, "The program that is the server."),
+    "args": _key(core.list_schema(_VALUE), "Its arguments."),
+    "env": _key(core.dict_schema(_VARIABLE, _VALUE), "Its variables. ${VAR} and ${VAR:-default} expand."),
+    "cwd": _key(_TEXT, 'Where it starts, such as "." for the project.'),
+    "url": _key(_TEXT, "The address of a server that speaks Streamable HTTP."),
+    "headers": _key(core.dict_schema(_TEXT, _VALUE), "Sent to that address. A ${VAR} in one becomes a secret."),
+    "disabled": _key(core.bool_schema(), "Leaves the server out."),
+    "sandbox": _key(
+        _object(
+            read=_key(_TEXTS, "More paths that it may read."),
+            write=_key(_TEXTS, 'Paths that it may change, such as "." for the project.'),
+            net=_key(_TEXTS, 'Hosts that it may connect to, as in a `net` rule: "api.example.com:443".'),
+        ),
+        "What it gets beyond reading the project. Denies still hold.",
+    ),
+}
+
+# Other agents read this file too, so keys that moh does not know are passed over.
+MCP_FILE = core.typed_dict_schema(
+    {"mcpServers": _key(core.dict_schema(_TEXT, core.typed_dict_schema(_SERVER_KEYS)), "", required=True)}
+)
 CONFIG = _file(
     permissions=_PERMISSIONS,
     level=_key(_one_of(Level), "The caution level that a conversation starts at. Only in config.json."),
@@ -120,6 +145,7 @@ CONFIG = _file(
     endpoints=_key(core.list_schema(_ENDPOINT), "Model services."),
     fallbacks=_key(core.list_schema(_ROUTE), "Models to try in order when the provider fails, as endpoint/model."),
     extensions=_key(core.list_schema(_EXTENSION), "Programs that may question or refuse each action."),
+    mcpServers=_key(core.dict_schema(_TEXT, _object(**_SERVER_KEYS)), "MCP servers, by name."),
     secrets=_key(core.list_schema(_SECRET), "Credentials that commands can use, and never see."),
     sandbox=_key(_SANDBOX, "What the sandbox lets in, and its limits."),
     browser=_key(_object(chromium=_key(_TEXT, "The path of Chromium.")), "The browser tool."),
@@ -138,8 +164,7 @@ POLICY = _file(
 )
 
 
-def validate(source: Source, system: bool) -> dict[str, Any]:
-    schema = POLICY if system else CONFIG
+def validate(source: Source, schema: CoreSchema) -> dict[str, Any]:
     try:
         content: dict[str, Any] = SchemaValidator(schema).validate_python(source.parse(), strict=True)
     except ValidationError as invalid:
@@ -175,6 +200,8 @@ def _explain(error: ErrorDetails, schema: CoreSchema) -> str:
 
 
 def _suggest(key_path: KeyPath, schema: CoreSchema) -> str:
+    if key_path[0] == "mcpServers" and len(key_path) > 2:  # The second step is a name of the person's choosing.
+        return _suggest(key_path[2:], _object(**_SERVER_KEYS))
     holder, typed = tuple(step for step in key_path[:-1] if isinstance(step, str)), str(key_path[-1]).lower()
     known = list(_keys(schema, ()))
     siblings = {key[-1].lower(): key[-1] for key in known if key[:-1] == holder}

@@ -1,4 +1,4 @@
-"""Which parts of a project's moh.json count.
+"""Which parts of a project's moh.json count, and whether its .mcp.json does.
 
 Guarantees: from the moment moh first runs in a folder, what the files there and below it allow can only
 shrink and what they deny can only grow, until the person consents with `moh trust`. What reaches past the
@@ -21,10 +21,11 @@ from moh.policy.rules import Effect, Origin, Rule, parse_rule, reaches_past_fenc
 from moh.supervisor.errors import UsageError
 from moh.supervisor.settings.anchors import as_seen_from
 from moh.supervisor.settings.document import Document, parse_document
+from moh.supervisor.settings.mcp import described, read_mcp_file, servers_in
 from moh.supervisor.settings.project import is_marked, same_owner_upwards, upwards
 from moh.supervisor.settings.records import TrustRecord, TrustStore, digest
 from moh.supervisor.settings.source import Source, read_head, read_source
-from moh.supervisor.settings.values import Endpoint, Extension, SecretSetting
+from moh.supervisor.settings.values import Endpoint, Extension, McpServer, SecretSetting
 
 _MAX_NAMED = 20
 
@@ -37,6 +38,24 @@ class ProjectSettings(Struct, frozen=True):
     trusted: Document | None  # The project's file, if its other settings count.
     earlier_roots: tuple[str, ...]  # Folders above the project in which commands have run, until it is trusted.
     notices: tuple[str, ...]
+    mcp_servers: tuple[McpServer, ...]  # Those of its .mcp.json, if that is trusted.
+
+
+class McpFile(Struct, frozen=True):
+    """A project's .mcp.json. It can only add servers, so a faulty one is passed over with a notice."""
+
+    digest: str | None = None  # None unless it names a server.
+    servers: tuple[McpServer, ...] = ()
+    notices: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, project: str) -> "McpFile":
+        try:
+            source = read_mcp_file(project)
+            servers = servers_in(source) if source else ()
+        except UsageError as error:
+            return cls(notices=(f"{error} Until then, its servers are left out.",))
+        return cls(digest(source.text.encode()), servers) if source and servers else cls()
 
 
 def read_project_file(folder: str, fence: Fence | None = None) -> Document:
@@ -50,7 +69,7 @@ def read_project_file(folder: str, fence: Fence | None = None) -> Document:
     return document
 
 
-def consent(document: Document, before: TrustRecord) -> TrustRecord:
+def consent(document: Document, before: TrustRecord, mcp_file: McpFile) -> TrustRecord:
     """The only way to loosen a record."""
     return TrustRecord(
         before.folder,
@@ -62,6 +81,7 @@ def consent(document: Document, before: TrustRecord) -> TrustRecord:
         consent=_digest(document),
         extensions=document.extensions,
         scripts=_scripts(document.extensions, before.folder),
+        mcp_consent=mcp_file.digest,
     )
 
 
@@ -82,6 +102,7 @@ def project_settings(fence: Fence, store: TrustStore, *, will_run: bool, denies_
     """Only a start that will run something is recorded: trying rules with `moh check` commits to nothing."""
     project, *above = upwards(fence.project)
     readable = set(same_owner_upwards(project))
+    mcp_file = McpFile.read(project)
     with store.locked() if will_run else nullcontext():
         stored = {folder: store.read(folder) for folder in (project, *above)}
         documents = {
@@ -98,6 +119,8 @@ def project_settings(fence: Fence, store: TrustStore, *, will_run: bool, denies_
         first_sight = stored[project].allows is None and not earlier_roots
         allows = documents[project].texts(Effect.ALLOW) if first_sight else records[project].allows or ()
         records[project] = replace(records[project], ran=True, allows=allows)
+        if records[project].mcp_consent != mcp_file.digest:
+            records[project] = replace(records[project], mcp_consent=None)
         for folder, record in records.items():
             if will_run and record != stored[folder]:
                 store.write(record)
@@ -117,7 +140,10 @@ def project_settings(fence: Fence, store: TrustStore, *, will_run: bool, denies_
             notices.append(f"{document.source.path} allows {_some(granted)}.")
         if not trusted:
             notices += _waiting(document, records[project], offered, fence)
-        notices += user_only(document)
+        notices += [*user_only(document), *mcp_file.notices]
+        if mcp_file.servers and not records[project].mcp_consent:
+            names = _some([server.name for server in mcp_file.servers])
+            notices.append(f"{project}/.mcp.json names MCP servers. Ignored until `moh trust`: {names}.")
     elif first_sight and allows:
         notices.append(f"{document.source.path} has allows, which this run ignores: {_some(list(allows))}.")
     return ProjectSettings(
@@ -126,6 +152,7 @@ def project_settings(fence: Fence, store: TrustStore, *, will_run: bool, denies_
         document if trusted and not denies_only else None,
         () if trusted else earlier_roots,
         tuple(notices),
+        mcp_file.servers if records[project].mcp_consent and not denies_only else (),
     )
 
 
@@ -174,6 +201,7 @@ def past_fence(document: Document) -> list[tuple[str, str]]:
     sandbox = document.sandbox
     found = [(f"endpoint {endpoint.name}", _described(endpoint)) for endpoint in document.endpoints]
     found += [(f"secret {secret.env}", _described_secret(secret)) for secret in document.secrets]
+    found += [(f"MCP server {server.name}", described(server)) for server in document.mcp_servers]
     found += [
         ("provider", document.provider or ""),
         ("fallbacks", ", ".join(document.fallbacks or ())),

@@ -48,6 +48,23 @@ class Extension(Struct, frozen=True):
     folder: str  # Of the file that named it; the command starts there.
 
 
+class McpServer(Struct, frozen=True):
+    """It has a `command` or a `url`. `${VARIABLES}` are not yet expanded, and paths may start from the project."""
+
+    name: str  # From `settings.mcp.server_name`.
+    command: tuple[str, ...] = ()  # The program and its arguments.
+    env: tuple[tuple[str, str], ...] = ()
+    url: str | None = None
+    headers: tuple[tuple[str, str], ...] = ()
+    transport: str | None = None  # Its `type`, if the file gives one.
+    cwd: str | None = None
+    # What its `sandbox` key gives it.
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    net: tuple[str, ...] = ()
+    source: str = "the editor"  # Or the path of the file that names it.
+
+
 class SecretSetting(Struct, frozen=True):
     env: str
     audience: Audience
@@ -76,6 +93,7 @@ class Settings(Struct, frozen=True):
     endpoints: tuple[Endpoint, ...] = ()
     fallbacks: tuple[str, ...] = ()
     extensions: tuple[Extension, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()  # Of two with one name, the later counts.
     secrets: tuple[SecretSetting, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
     chromium: str | None = None
