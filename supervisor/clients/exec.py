@@ -9,7 +9,7 @@ from io import FileIO
 import trio
 
 from moh.supervisor.agent.engine import PERSONS_SECONDS, open_engine
-from moh.supervisor.agent.tools.shell import Bash, explain_missing
+from moh.supervisor.agent.tools.shell import Bash
 from moh.supervisor.agent.tools.tool import ToolContext, ToolOutput
 from moh.supervisor.clients.passthrough import Console, Passthrough
 from moh.supervisor.clients.signals import run_until_signal
@@ -38,8 +38,6 @@ class StreamedBash(Bash, frozen=True, kw_only=True):
             outcome = await self.run(context, command)
         if error := passthrough.failure:
             raise Failure(f"its output could not be written: {error.strerror}")
-        if outcome.exit_code:
-            explain_missing(command, passthrough.last_errors)
         return outcome
 
 

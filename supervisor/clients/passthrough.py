@@ -98,7 +98,6 @@ class Passthrough:
             self._outputs[reader] = 2
         self._errors = reader
         self.streams = (their_in, their_out, their_errors)
-        self.last_errors = ""
         self.failure: OSError | None = None  # Why output could not be passed on, unless its reader had had enough.
 
     @asynccontextmanager
@@ -120,7 +119,7 @@ class Passthrough:
     def _pass(self, reader: int, sink: int, command: RunningCommand) -> None:
         """Closing the pipe early gives the command the SIGPIPE that it would get outside."""
         with suppress(trio.Cancelled, trio.RunFinishedError), open(reader, "rb", buffering=0) as pipe:
-            chunks = self._watched(iter(partial(pipe.read, _CHUNK), b""), command, are_errors=reader == self._errors)
+            chunks = self._watched(iter(partial(pipe.read, _CHUNK), b""), command)
             try:
                 if os.isatty(sink):
                     for text in _whole_sequences(_without_keys(self._redactor, chunks, reader)):
@@ -134,11 +133,9 @@ class Passthrough:
                 if not isinstance(error, BrokenPipeError):
                     self.failure = error
 
-    def _watched(self, chunks: Iterator[bytes], command: RunningCommand, *, are_errors: bool) -> Iterator[bytes]:
+    def _watched(self, chunks: Iterator[bytes], command: RunningCommand) -> Iterator[bytes]:
         uncounted = 0
         for data in chunks:
-            if are_errors:
-                self.last_errors = (self.last_errors + data[-2000:].decode(errors="replace"))[-4000:]
             if (uncounted := uncounted + len(data)) >= _CHUNK:
                 trio.from_thread.run_sync(command.count_output, uncounted)
                 uncounted = 0

@@ -18,7 +18,6 @@ from moh.supervisor.gate.step import StepFailed
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Runner
 from moh.supervisor.sandbox.jails import Jails
-from moh.supervisor.sandbox.monitor import Monitor
 from moh.worker.protocol.control import Deadline
 from moh.worker.protocol.steps import Exited, RunShell
 
@@ -62,9 +61,6 @@ class RunningCommand:
         peeked, self._peeked = self._peeked, HeadAndTail(_MAX_PEEKED)
         return peeked.text()
 
-    def report_blocked(self, what: str, remedy: str) -> None:
-        self._runner.jail.context.observer.blocked(self.step, what, remedy)
-
     @property
     def deadline(self) -> float:
         return self._deadline
@@ -100,8 +96,9 @@ class RunningCommand:
                 await runner.close()
         if self.exited and self.exited.code == 128 + signal.SIGXFSZ and not self.step.is_job:
             runner.exceed("scratchMb", self.plan.limits.scratch_mb)
-        if self.step.command and isinstance(monitor := runner.jail.context.observer, Monitor):
-            monitor.command_ended(self.step, self.plan, self.text, self.exited.code if self.exited else None)
+        if self.step.command:
+            code = self.exited.code if self.exited else None
+            runner.jail.context.observer.command_ended(self.step, self.plan, self.text, code)
         return self.exited
 
     async def _wait(self, event: Callable[[], Awaitable[T]]) -> T | None:

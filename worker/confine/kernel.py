@@ -4,6 +4,7 @@ Numbers from 424 up are the same on every architecture.
 """
 
 import ctypes
+import errno
 import os
 import struct
 from collections.abc import Iterable, Sequence
@@ -99,6 +100,15 @@ def pin(path: str, flags: int = 0) -> int:
 
 
 _OPENAT2, _OPEN_HOW_SIZE = c_long(437), c_long(24)
+_ONLY_CACHED = struct.pack("3Q", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, 0x20)  # RESOLVE_CACHED
+
+
+def cached_existence(path: bytes) -> bool | None:
+    """Whether the path exists, or None if the kernel's cache of names does not say. Asking adds nothing to it."""
+    if (fd := _libc.syscall(_OPENAT2, AT_FDCWD, path, _ONLY_CACHED, _OPEN_HOW_SIZE)) < 0:
+        return False if ctypes.get_errno() == errno.ENOENT else None  # Raising would double the cost.
+    os.close(fd)
+    return True
 
 
 def open_once(path: str, flags: int) -> int:

@@ -1,7 +1,6 @@
 """The bash and job tools."""
 
 import math
-import os
 import re
 import signal
 from collections.abc import Mapping
@@ -11,7 +10,6 @@ import trio
 from msgspec import Meta
 from msgspec.structs import replace
 
-from moh.policy.fence import Zone, within
 from moh.supervisor.agent.tools.jobs import MAX_RUNNING, Job
 from moh.supervisor.agent.tools.tool import Tool, ToolContext, ToolOutput
 from moh.supervisor.conversations.redaction import REDACTED
@@ -22,8 +20,6 @@ DEFAULT_SECONDS = 120
 _FIRST_LOOK_SECONDS = 1
 _WAIT_SECONDS = 30
 _PATHS = "Paths outside the project, or protected, that it must write; read:PATH to only read. The person is asked."
-_MISSING_PATH = re.compile(r"(?<![\w.])/[^\s:'\"`‘’,;()]+")
-_NOT_RUNNABLE = re.compile(r": (/tmp/[^\s:\0]+): Permission denied")
 # A search and its arguments, up to the next operator or substitution. What it looks for is not written anywhere.
 _SEARCH = (
     r"(?m)(?:^|[;&|(]) *(?:(?:git )?[ef]?grep|rg(?!.* (?:-r|--replace))) "
@@ -88,8 +84,6 @@ class Bash(Tool, frozen=True):
             step.note(f"The command was ended at its timeout of {self.seconds:g} s.")
             return ToolOutput(context.outputs.take(command), "timeout")
         outcome = ToolOutput(context.outputs.take(command), "error" if exited.code else "ok", exited.code)
-        if exited.code:
-            explain_missing(command, outcome.output)
         if exited.lingering and command.may_outlast_step and not context.jobs.full:
             job = context.jobs.add(command)
             job.first_output = outcome.output
@@ -99,22 +93,6 @@ class Bash(Tool, frozen=True):
             if exited.lingering:
                 step.note("What it left running was ended.")
         return outcome
-
-
-def explain_missing(command: RunningCommand, output: str) -> None:
-    """Reports what the jail stops without pausing a call: a file that is not in its view, or is in the host's /tmp."""
-    plan = command.plan
-    for path in _NOT_RUNNABLE.findall(output[-4000:])[:1]:
-        own = any(within(path, root) for root in (plan.fence.private_tmp, *plan.writable))
-        if not own and os.path.isfile(path) and os.access(path, os.X_OK):
-            remedy = "put the program in $TMPDIR"
-            command.report_blocked(f"running {path}: that folder is shared with the host", remedy)
-    lines = [line for line in output[-4000:].splitlines() if "No such file" in line or "ENOENT" in line]
-    for path in [os.path.normpath(path) for line in lines for path in _MISSING_PATH.findall(line)][:8]:
-        in_view = any(within(path, root) for root in (*plan.readable, *plan.writable, *plan.links, "/proc", "/dev"))
-        if not in_view and "\0" not in path and plan.fence.zone(path) is Zone.OUTSIDE and os.path.exists(path):
-            remedy = "add it to sandbox.read in the settings, or use the read tool"
-            command.report_blocked(f"reading {path}: outside the sandbox's fence", remedy)
 
 
 def _report(context: ToolContext, job: Job) -> ToolOutput:

@@ -10,7 +10,7 @@ import re
 from contextlib import suppress
 
 from moh.policy.fence import SHARED_SCRATCH
-from moh.worker.confine.dentries import cached_existence
+from moh.worker.confine.kernel import cached_existence
 from moh.worker.protocol.plan import SETTINGS_FOLDERS, Plan
 
 _MAX_NAMES = 300  # Of one folder. Each takes a few microseconds after every command.
