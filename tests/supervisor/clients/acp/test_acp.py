@@ -1,0 +1,291 @@
+"""`moh acp`, through the real program."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from moh.supervisor.clients.acp.markdown import JOINER, Prose
+from moh.supervisor.clients.acp.rpc import MAX_LINE
+from moh.supervisor.clients.acp.session import MOST_STEPS
+from tests.endpoint import endpoint  # noqa: F401
+from tests.netns import net  # noqa: F401
+from tests.supervisor.clients.acp.editor import Editor, check
+from tests.support import MOH, call
+
+ENDED, CANCELLED = {"stopReason": "end_turn"}, {"stopReason": "cancelled"}
+QUESTION = "session/request_permission"
+
+
+@pytest.fixture
+def editors():
+    opened = []
+
+    def open_editor(place, *flags, replies=None):
+        if replies is not None:
+            place.record(*replies)
+        opened.append(editor := Editor(place, *flags))
+        editor.opened = editor.new()
+        return editor
+
+    yield open_editor
+    assert [editor.close() for editor in opened] == [getattr(editor, "exit_code", 0) for editor in opened]
+
+
+def names(question):
+    return {option["optionId"]: option["name"] for option in question["options"]}
+
+
+def test_a_conversation_with_yes_and_no_is_replayed_by_another_process(anywhere, editors):
+    file = anywhere.write("a.txt", "one\ntwo")
+    replies = [
+        {"reasoning": "hm", "text": "Looking.", **call("todo", items=[{"text": "mend", "status": "in_progress"}])},
+        call("read", path="a.txt"),
+        call("edit", path="a.txt", oldText="two", newText="three"),
+        call("bash", command="touch refused"),
+        call("bash", command="touch made; echo '```'"),
+    ]
+    editor = editors(anywhere, replies=replies)
+    assert editor.prompt("mend it", "once", "no", "once") == ENDED
+    assert file.read_text() == "one\nthree"
+    assert [(anywhere.project / name).exists() for name in ("refused", "made")] == [False, True]
+    assert (editor.text(), editor.text("agent_thought_chunk")) == ("Looking.\ndone\n", "hm\n")
+    assert editor.updates("plan")[0]["entries"] == [{"content": "mend", "status": "in_progress", "priority": "medium"}]
+    outline = [("read", "completed"), ("edit", "completed"), ("execute", "failed"), ("execute", "completed")]
+    read, edit, _, command = calls = editor.calls()
+    assert [(each["kind"], each["status"]) for each in calls] == outline
+    assert read["locations"] == [{"path": str(file)}]
+    diff = {"type": "diff", "path": str(file), "oldText": "one\ntwo", "newText": "one\nthree"}
+    assert editor.questions[0]["toolCall"]["content"][0] == edit["content"][0] == diff
+    assert editor.questions[0]["toolCall"]["toolCallId"] == edit["toolCallId"]
+    assert command["content"][0]["content"]["text"].startswith("````\n```\n")
+    assert editor.close() == 0
+
+    later, cwd = editors(anywhere, replies=[]), str(anywhere.project)
+    (listed,) = later.call("session/list", cwd=cwd)["sessions"]
+    assert (listed["sessionId"], listed["title"]) == (editor.session, "mend it")
+    assert later.call("session/load", sessionId="mend", cwd=cwd, mcpServers=[])["code"] == -32002
+    later.session = editor.session
+    assert "modes" in later.call("session/load", sessionId=later.session, cwd=cwd, mcpServers=[])
+    assert (later.text("user_message_chunk"), later.text()) == ("mend it", editor.text())
+    assert [(each["kind"], each["status"]) for each in later.calls()] == outline
+    assert "modes" in later.call("session/resume", sessionId=later.session, cwd=cwd)
+    assert len(later.calls()) == len(outline)
+    assert later.prompt("go on") == ENDED
+
+
+def test_options_name_the_exact_rule_and_add_it(place, editors):
+    commands = ["mkdir a", "mkdir a", "touch b"]
+    editor = editors(place, replies=[call("bash", command=each) for each in commands])
+    assert editor.prompt("go", "always", "save") == ENDED
+    first, second = map(names, editor.questions)
+    assert list(first) == ["once", "always", "save", "inspect", "no"]
+    assert first["always"].startswith("Allow for this conversation: bash:mkdir")
+    rules = place.moh("rules").stdout
+    assert second["save"].removeprefix("Save for this project: ") in rules and "mkdir" not in rules
+
+
+def test_a_question_in_the_middle_of_a_command_has_its_own_entry(place, editors):
+    editor = editors(place, replies=[call("bash", command='python3 -c \'open("x", "w")\'')])
+    assert editor.prompt("go", "inspect", "no") == ENDED
+    command, asked = editor.calls()
+    assert editor.questions[1]["toolCall"]["toolCallId"] == asked["toolCallId"]
+    assert asked["title"].startswith("paused command wants to") and asked["status"] == command["status"] == "failed"
+    assert not (place.project / "x").exists()
+
+
+def test_a_question_is_withdrawn_when_its_command_ends(place, editors):
+    script = "import os, threading, time; threading.Thread(target=open, args=('x', 'w')).start()\n"
+    place.write("s.py", script + "while not os.path.exists('stop'): time.sleep(0.01)\nos._exit(0)")
+    editor = editors(place, "--allow", "inspect", replies=[call("bash", command="python3 s.py")])
+    turn, question = editor.begin("go"), editor.until(QUESTION)
+    place.write("stop", "")
+    assert editor.until("$/cancel_request")["params"] == {"requestId": question["id"]}
+    editor.until("withdrawn")
+    editor.choose(question, "once")
+    assert editor.finish(turn) == ENDED and not (place.project / "x").exists()
+
+
+def test_only_an_offered_option_is_a_yes(place, editors):
+    answers = [
+        {"result": {"outcome": {"outcome": "selected", "optionId": "inspect"}}},
+        {"result": {"outcome": {"outcome": "cancelled", "optionId": "once"}}},
+        {"result": None},
+        {"error": {"code": -32601, "message": "no"}},
+    ]
+    editor = editors(place, replies=[call("write", path="x", content="x")] * len(answers))
+    turn = editor.begin("go")
+    for answer in answers:
+        editor.send(id=editor.until(QUESTION)["id"], **answer)
+    assert editor.finish(turn) == ENDED and not (place.project / "x").exists()
+
+
+def test_cancelling_at_a_question_in_a_command_and_at_once(place, editors):
+    editor = editors(place, replies=[call("bash", command="touch x"), call("bash", command="echo $((6*7))x; sleep 99")])
+    turn, question = editor.begin("go"), editor.until(QUESTION)
+    editor.cancel()
+    assert editor.finish(turn) == CANCELLED
+    editor.choose(question, "once")
+    turn = editor.begin("again")
+    editor.choose(editor.until(QUESTION), "once")
+    editor.until("42x")
+    waiting = editor.begin("and then")
+    editor.cancel()
+    assert editor.finish(turn) == editor.finish(waiting) == CANCELLED
+    assert [each["status"] for each in editor.calls()] == ["failed", "failed"]
+    assert editor.prompt("last") == ENDED and not (place.project / "x").exists()
+
+
+def test_sessions_have_their_own_project_settings_and_mode(place, editors):
+    (place.outside / "moh.json").write_text('{"permissions": {"deny": ["write:x"]}}')
+    editor = editors(place, replies=[call("write", path="x", content="new")])
+    first = editor.session
+    assert [mode["id"] for mode in editor.opened["modes"]["availableModes"]][:3] == ["normal", "auto-accept", "yolo"]
+    assert editor.call("session/set_mode", sessionId=first, modeId="auto-accept") == {}
+    assert editor.updates("current_mode_update")[0]["currentModeId"] == "auto-accept"
+    assert editor.call("session/set_mode", sessionId=first, modeId="root")["code"] == -32602
+    assert editor.new(place.outside)["modes"]["currentModeId"] == "normal"
+    assert editor.prompt("go") == ENDED and not (place.outside / "x").exists()
+    assert editor.call("session/close", sessionId=editor.session) == {}
+    assert editor.prompt("go")["code"] == -32002
+    editor.session = first
+    assert editor.prompt("go") == ENDED and (place.project / "x").read_text() == "new"
+    assert editor.calls()[1]["content"][0]["newText"] == "new"
+
+
+def test_a_forbidden_level_is_no_mode(place, editors):
+    editor = editors(place, "--yolo", replies=[])
+    assert [mode["id"] for mode in editor.new(place.home)["modes"]["availableModes"]][:1] == ["yolo"]
+    assert editor.call("session/set_mode", sessionId=editor.session, modeId="normal")["code"] == -32602
+
+
+def test_passing_yolo_by_during_a_turn_never_enters_it(place, editors):
+    editor = editors(place, replies=[call("bash", command="touch x")])
+    editor.begin("go")
+    editor.until(QUESTION)
+    editor.start("session/set_mode", sessionId=editor.session, modeId="yolo")
+    editor.call("session/set_mode", sessionId=editor.session, modeId="auto-accept")
+    assert [each["currentModeId"] for each in editor.updates("current_mode_update")] == ["auto-accept"]
+
+
+def test_prompt_parts_skills_and_usage(place, editors, endpoint):  # noqa: F811
+    endpoint.serve(place, contextWindow=100_000)
+    place.write(".agents/skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Tidies\n---\nSweep well.")
+    linked, denied = place.write("a b.txt", "LINKED"), place.write("denied.txt", "DENIED")
+    place.write("other.txt", "OTHER")
+    editor = editors(place, "--deny", "read:denied.txt")
+    links = [{"type": "resource_link", "name": "a", "uri": each.as_uri()} for each in (linked, denied)]
+    embedded = {"type": "resource", "resource": {"uri": "file:///draft", "text": "```\n~~~\nUNSAVED @other.txt\n"}}
+    assert editor.finish(editor.begin("/tidy", *links, embedded)) == ENDED
+    told = [word in endpoint.told() for word in ("Sweep well", "LINKED", "UNSAVED", "DENIED", "OTHER")]
+    assert told == [True, True, True, False, False]
+    assert [each["name"] for each in editor.updates("available_commands_update")[0]["availableCommands"]] == ["tidy"]
+    (usage,) = editor.updates("usage_update")
+    assert usage["size"] == 100_000 and 1000 <= usage["used"] < 2000
+    assert editor.finish(editor.begin({"type": "image", "data": "", "mimeType": "image/png"}))["code"] == -32602
+
+
+def test_bad_messages_get_their_errors_and_the_session_goes_on(place, editors):
+    editor = editors(place, replies=[])
+    editor.until("available_commands_update")
+    lines = [
+        (b"{", -32700),
+        (b'{"jsonrpc": "2.0", "method": "\xff"}', -32700),
+        (b"[]", -32600),
+        (b'{"jsonrpc": "2.0"}', -32600),
+        (b" " * 2 * MAX_LINE + b"{}", -32600),
+    ]
+    for line, code in lines:
+        editor.write(line)
+        answer = editor.read()
+        assert (answer["id"], answer["error"]["code"]) == (None, code)
+    editor.send(method="unknown/notification")
+    editor.send(id=999, result={})
+    assert editor.call("unknown/method")["code"] == -32601
+    assert editor.call("session/new")["code"] == -32602
+    for cwd in ("relative", "/no/such", "/\0"):
+        assert editor.call("session/new", cwd=cwd, mcpServers=[])["code"] == -32602
+    assert editor.prompt(" ")["code"] == -32602
+    assert editor.prompt("go") == ENDED
+    assert "no more replies" in editor.prompt("go")["message"]
+
+
+def test_a_missing_key_and_bad_settings_are_told(place, editors):
+    editor = editors(place, "--provider", "anthropic/model")
+    assert "ANTHROPIC_API_KEY" in editor.opened["message"]
+    place.configure(levle="yolo")
+    assert "config.json" in editor.new()["message"]
+
+
+def test_a_turn_stops_at_its_limit_of_steps(place, editors):
+    editor = editors(place, replies=[call("todo", items=[])] * MOST_STEPS)
+    assert editor.prompt("go") == {"stopReason": "max_turn_requests"}
+    assert editor.prompt("go on") == ENDED
+
+
+def test_the_person_is_told_of_servers_that_are_ignored(place, editors):
+    editor = editors(place, replies=[])
+    editor.new(servers=[{"name": "docs", "command": "/bin/true", "args": [], "env": []}])
+    assert editor.session and "docs" not in editor.text()
+    assert "docs" in editor.until("MCP servers are ignored")["params"]["update"]["content"]["text"]
+
+
+def sleepers(marker):
+    return subprocess.run(["pgrep", "-fx", f"sleep {marker}"], capture_output=True).stdout.split()
+
+
+@pytest.mark.parametrize("how", ["stdin", "stdout", "signal"])
+def test_an_end_in_the_middle_of_a_command_leaves_no_process(place, editors, how):
+    marker = f"99.{os.getpid()}"
+    command = f"sleep {marker} & while sleep 0.05; do echo $((6*7))x; done"
+    editor = editors(place, "--allow", "bash", replies=[call("bash", command=command)])
+    editor.begin("go")
+    editor.until("42x")
+    assert sleepers(marker)
+    if how == "stdout":
+        editor.process.stdout.close()
+        editor.process.wait()
+    elif how == "signal":
+        editor.exit_code = 130
+        editor.process.send_signal(signal.SIGTERM)
+        editor.process.wait()
+    editor.close()
+    assert not sleepers(marker)
+    (log,) = place.moh_home.rglob(f"*{editor.session}.jsonl")
+    assert json.loads(log.read_text().splitlines()[-1])["type"] == "cancelled"
+
+
+@pytest.mark.parametrize("size", [1, 2, 1000])
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("a![x](u) <IMG src=u>\x1b", "a!|[x](u) <I|MG src=u>\\x1b\n"),
+        ("```rust\nvec![1]\n```\n![x](u)\n", "```rust\nvec![1]\n```\n!|[x](u)\n"),
+        ("````\n```\nvec![1]", "````\n```\nvec![1]\n````\n"),
+        (" ```\n```\n![x](u)\n", " ```\n```\n!|[x](u)\n"),
+        ("<p>\n```\n\n![x](u)\n", "<p>\n```\n\n!|[x](u)\n"),
+    ],
+)
+def test_a_reply_has_no_image_however_it_is_cut(text, shown, size):
+    prose = Prose()
+    parts = [prose.feed(text[at : at + size]) for at in range(0, len(text), size)]
+    assert "".join([*parts, prose.end()]) == shown.replace("|", JOINER)
+
+
+@pytest.mark.skipif("MOH_ACPX" not in os.environ, reason="set MOH_ACPX to acpx's path, with Node 22.13 on PATH")
+@pytest.mark.parametrize(("policy", "approves"), [("--approve-all", True), ("--deny-all", False)])
+def test_acpx_drives_a_conversation(net, place, policy, approves):  # noqa: F811
+    place.record(call("write", path="a.txt", content="new"), call("bash", command="touch b.txt"))
+    argv = [os.environ["MOH_ACPX"], "--agent", f"{MOH} acp", policy, "--format", "json", "exec", "go"]
+    env = place.env | {"PATH": os.environ["PATH"]}
+    done = subprocess.run(argv, cwd=place.project, env=env, capture_output=True, text=True, timeout=60)
+    messages = [json.loads(line) for line in done.stdout.splitlines()]
+    assert any(each.get("result") == ENDED for each in messages), done.stdout + done.stderr
+    from_moh = [each for each in messages if each.get("method") in ("session/update", QUESTION)]
+    for message in from_moh:
+        check(message, {})
+    assert sum(each["method"] == QUESTION for each in from_moh) == 2
+    assert [Path(place.project, name).exists() for name in ("a.txt", "b.txt")] == [approves, approves]
