@@ -46,8 +46,19 @@ class Initialize(AcpValue, frozen=True):
     protocol_version: int
 
 
+class NamedValue(AcpValue, frozen=True):
+    name: str
+    value: str
+
+
 class EditorServer(AcpValue, frozen=True):
     name: str
+    type: str = "stdio"
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: tuple[NamedValue, ...] = ()
+    url: str = ""
+    headers: tuple[NamedValue, ...] = ()
 
 
 class NewSession(AcpValue, frozen=True, kw_only=True):

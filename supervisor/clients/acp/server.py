@@ -5,9 +5,9 @@ from argparse import Namespace
 from importlib.metadata import version
 
 import trio
-from msgspec.structs import replace
 
 from moh.supervisor.clients.acp import messages
+from moh.supervisor.clients.acp.editor_servers import with_servers
 from moh.supervisor.clients.acp.prompts import message_of
 from moh.supervisor.clients.acp.rpc import Code, Method, RpcConnection, RpcError
 from moh.supervisor.clients.acp.session import EditorSession
@@ -20,6 +20,7 @@ from moh.supervisor.terminal import one_line
 _CAPABILITIES = {
     "loadSession": True,
     "promptCapabilities": {"embeddedContext": True, "image": False, "audio": False},
+    "mcpCapabilities": {"http": True, "sse": False},
     "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
 }
 
@@ -68,9 +69,7 @@ class Server:
 
     async def _open(self, params: messages.NewSession, resume: str | None) -> EditorSession:
         settings = load(Namespace(**vars(self._args) | {"cwd": _folder(params.cwd)}))
-        if names := ", ".join(server.name for server in params.mcp_servers):
-            settings = replace(settings, notices=(*settings.notices, f"the editor's MCP servers are ignored: {names}"))
-        session = EditorSession(self._connection, settings)
+        session = EditorSession(self._connection, with_servers(settings, params.mcp_servers))
         await self._nursery.start(session.run, resume)
         self._sessions[session.id] = session
         session.announce()

@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from moh.supervisor.clients.acp.editor_servers import with_servers
 from moh.supervisor.clients.acp.markdown import JOINER, Prose
+from moh.supervisor.clients.acp.messages import EditorServer, NamedValue
 from moh.supervisor.clients.acp.rpc import MAX_LINE
 from moh.supervisor.clients.acp.session import MOST_STEPS
+from moh.supervisor.settings.values import McpServer, Settings
 from tests.endpoint import endpoint  # noqa: F401
 from tests.netns import net  # noqa: F401
 from tests.supervisor.clients.acp.editor import Editor, check
@@ -226,11 +229,28 @@ def test_a_turn_stops_at_its_limit_of_steps(place, editors):
     assert editor.prompt("go on") == ENDED
 
 
-def test_the_person_is_told_of_servers_that_are_ignored(place, editors):
+def test_the_person_is_told_of_servers_that_are_left_out(place, editors):
     editor = editors(place, replies=[])
-    editor.new(servers=[{"name": "docs", "command": "/bin/true", "args": [], "env": []}])
+    editor.new(servers=[{"name": "docs", "type": "sse", "url": "http://localhost/", "headers": []}])
     assert editor.session and "docs" not in editor.text()
-    assert "docs" in editor.until("MCP servers are ignored")["params"]["update"]["content"]["text"]
+    assert "docs" in editor.until("is left out")["params"]["update"]["content"]["text"]
+
+
+def test_the_editors_servers_join_the_settings_but_take_no_name_and_no_variable():
+    own, pair = McpServer("own", ("a",)), (NamedValue("K", "v"),)
+    given = [
+        EditorServer("my files", command="b", args=("c",), env=pair),
+        EditorServer("web", "http", url="http://localhost/", headers=pair),
+        EditorServer("own", command="other"),
+        EditorServer("greedy", command="b", env=(NamedValue("K", "${HOME}"),)),
+    ]
+    settings = with_servers(Settings("/p", "/p", None, mcp_servers=(own,)), given)
+    assert settings.mcp_servers == (
+        own,
+        McpServer("my-files", ("b", "c"), (("K", "v"),)),
+        McpServer("web", url="http://localhost/", headers=(("K", "v"),)),
+    )
+    assert [notice.split()[4] for notice in settings.notices] == ["own", "greedy"]
 
 
 def sleepers(marker):
