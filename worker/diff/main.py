@@ -6,6 +6,7 @@ It has no capability, and under Landlock it can write nothing but the descriptor
 import os
 import signal
 import socket
+import stat
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,9 +17,11 @@ import prctl
 from msgspec import json
 
 from moh.policy.fence import within
+from moh.policy.gitindex import Index
+from moh.policy.secret_files import holds_secret, may_be_secret
 from moh.worker.confine import landlock, privileges
 from moh.worker.diff.ignores import Ignores
-from moh.worker.diff.net import NetChange, Pair
+from moh.worker.diff.net import NetChange, Pair, Side
 from moh.worker.diff.patch import FilePatch, NotKept, quoted
 from moh.worker.hunks import hunks
 from moh.worker.launcher import CONTROL_FD
@@ -67,11 +70,25 @@ def _content_of(path: str) -> bytes:
     return b""
 
 
-def _tracked(order: Diff, generations: list[Generation]) -> set[bytes]:
-    """What is in the index, or was when a turn changed it. git ignores none of that."""
+def _indexes(order: Diff, generations: list[Generation]) -> tuple[bytes, bytes]:
+    """git's index before the turns, and now."""
     index = f"{order.tree.git_dir}/index"
     earlier = (each.old_content(edit) for each in generations for edit in each.edits if edit.path == index)
-    return {name for content in (_content_of(index), next(earlier, None)) for name in git.index_entries(content) or ()}
+    now = _content_of(index)
+    return next(earlier, now) or b"", now
+
+
+def _is_secret(pair: Pair, order: Diff, first_index: Index) -> bool:
+    """Commands may overwrite a secret file that they cannot read. What they alone wrote is no secret."""
+
+    def holds_one(side: Side) -> bool:
+        if not (stat.S_ISREG(side.mode) and may_be_secret(side.path, order.project)):
+            return False
+        is_tracked = first_index.has_name(os.fsencode(os.path.relpath(side.path, order.tree.top)))
+        return not is_tracked and holds_secret(os.path.basename(side.path), side.body.read() or b"")
+
+    old, new = pair
+    return bool((old and holds_one(old)) or (new and new.body.is_mixed and holds_one(new)))
 
 
 def _path(pair: Pair) -> str:
@@ -95,13 +112,19 @@ def _lines(order: Diff) -> Iterator[bytes]:
         """One that the turns removed still counts, or `rm -rf` would put `.env` in the patch."""
         return (gone[path].read() or b"") if path in gone else _content_of(path)
 
-    ignores = Ignores(tree.top, tree.excludes, _tracked(order, generations), read_ignore_file)
+    indexes = _indexes(order, generations)
+    tracked = {name for index in indexes for name in git.index_entries(index) or ()}  # git ignores none of these.
+    ignores, first_index = Ignores(tree.top, tree.excludes, tracked, read_ignore_file), Index(indexes[0])
     pairs = (part for pair in whole for part in _split(pair, ignores))
     ignored: Counter[str] = Counter()
     shown: list[bytes] = []
+    secret: list[str] = []
     for pair in sorted((pair for pair in pairs if within(_path(pair), order.project)), key=_path):
         if name := ignores.ignored_as(_path(pair)):
             ignored[name] += 1
+            continue
+        if _is_secret(pair, order, first_index):
+            secret.append(os.path.relpath(_path(pair), tree.top))
             continue
         try:
             patch = FilePatch(*pair)
@@ -114,6 +137,7 @@ def _lines(order: Diff) -> Iterator[bytes]:
             shown.append(b"".join(lines))
     yield from shown
     if order.stat:
+        yield from (b"secret  %s\n" % quoted(name) for name in secret)
         for name, count in ignored.items():
             files = f" ({count:,} {'file' if count == 1 else 'files'})" if name.endswith("/") else ""
             yield b"ignored %s%s\n" % (quoted(name[len(tree.top.rstrip("/")) + 1 :]), files.encode())

@@ -23,6 +23,7 @@ class Body(Struct, eq=False):
     content: bytes | None = None
     blob: str | None = None
     path: str = ""  # Where the turns left it.
+    is_mixed: bool = False  # Someone else changed the file between two of the turns' edits.
 
     def read(self) -> bytes | None:
         """What was not kept is read from the project, if it is still the same there. None if it cannot be had."""
@@ -57,7 +58,7 @@ class _Name:
         self.origin = origin  # The path that what is here had at the start. None if it is new.
         self.children: dict[str, _Name] = {}
         self.now: tuple[int, Body] | None = None  # A mode and a body, once the file has been edited.
-        self.is_edited = False
+        self.is_edited = self.is_mixed = False
         self.moved_at = 0  # In nanoseconds.
 
     def child(self, name: str) -> "_Name":
@@ -98,6 +99,8 @@ class NetChange:
     def _edit(self, edit: PathEdit, blob: str | None) -> None:
         parent, name = self._place(edit.path)
         node, before = parent.child(name), edit.change.before
+        if node.is_edited and not states.same(node.now[1].state if node.now else None, before):
+            node.is_mixed = True
         if before and not node.now:
             node.now = before.mode, Body(before)
             if not node.is_edited:
@@ -135,7 +138,7 @@ class NetChange:
             path, node, moved_at = pending.pop()
             moved_at = max(moved_at, node.moved_at)
             if node.now:
-                node.now[1].path = path
+                node.now[1].path, node.now[1].is_mixed = path, node.is_mixed
                 yield node.origin, _side(path, *node.now)
             if node.origin and node.origin != path and (status := states.status_of(path)):
                 is_recorded = node.is_edited or node.moved_at or node.children

@@ -118,3 +118,18 @@ def test_a_project_inside_a_larger_repository(place, init):
     place.host("cp -a . ../outside/copy")
     place.exec("echo 1 | tee -a bin text", "--cwd", "app")
     assert apply_to_copy(place, diff(place, "--cwd", "app")) == tracked_files(place.project)
+
+
+@pytest.mark.parametrize("command", ["echo B=1 >> .env", "rm .env", "echo B=1 > .env", "git add -N .; rm .env"])
+def test_a_secret_file_is_left_out_though_git_does_not_ignore_it(place, command):
+    place.host("echo A=1 > .env.test; git add .env.test; echo A=hunter2 > .env")
+    place.exec(f"{command}; echo B=2 >> .env.test; echo C=3 > .env.ci", "--auto-accept")
+    assert b"hunter2" not in diff(place)
+    assert diff(place, "--stat") == b"added   .env.ci (+1 -0)\nchanged .env.test (+1 -0)\nsecret  .env\n"
+
+
+def test_so_is_one_that_a_command_made_and_the_person_filled_in(place):
+    place.run([call("bash", command="echo A= > .env")], "--auto-accept")
+    place.host("echo A=hunter2 > .env")
+    place.run([call("bash", command="echo B= >> .env")], "--auto-accept", "--resume=")
+    assert diff(place) == diff(place, "--turn") == b""
