@@ -20,11 +20,11 @@ _SOURCE = (
     *(".c", ".cc", ".cjs", ".cpp", ".cs", ".css", ".go", ".h", ".html", ".java", ".js", ".jsx", ".kt", ".lock"),
     *(".md", ".mjs", ".o", ".php", ".png", ".py", ".pyc", ".rb", ".rs", ".svg", ".swift", ".ts", ".tsx"),
 )
-_DOTENV = r"\.env(?:[._-].*)?|.*\.env|\.envrc(?:\.local|\.private)?|\.dev\.vars(?:\..*)?"
+_DOTENV = r"\.env(?:[._\d-].*)?|.*\.env|\.envrc(?:\.local|\.private)?|\.dev\.vars(?:\..*)?"
 _BY_NAME = (
     rf"{_DOTENV}|[._]netrc|\.pgpass|\.pypirc|\.git-credentials|\.htpasswd|\.s3cfg|\.vault[-_](?:token|pass(?:word)?)"
     r"|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?|master\.key|kubeconfig|.*\.(?:p12|pfx|jks|ppk|tfstate|tfstate\.backup)"
-    r"|\.?(?:credentials|secrets?)\.(?:json|toml|ya?ml)|client_secret.*\.json"
+    r"|\.?(?:credentials|secrets?)\.(?:json|toml|ya?ml)|client_secret.*\.json|\.secrets|gha-creds-.*\.json"
 )
 _PRIVATE_KEY = rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY"
 # A value that begins with `$` only names a variable.
@@ -37,11 +37,20 @@ _BY_CONTENT = {
     r"\.?credentials|auth\.json|\.my\.cnf|\.dockercfg|.*\.tfvars": rb"(?i)(?:password|secret|token|key|auth)" + _VALUE,
 }
 _NAMES = "(?is)" + "|".join([_BY_NAME, *_BY_CONTENT])
-_SAMPLE = r"(?i)(?:\A|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults?|schema)s?(?:[._-]|\Z)"
-EDITION = repr((_SOURCE, _NAMES, _SAMPLE))  # A search that was made with other names is of no use.
+_SAMPLE = r"(?i)(?:\A|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults?|schema)s?(?!\.local\Z)(?:[._-]|\Z)"
+# What editors, file managers and people put around the name of a copy.
+_COPY = r"(?i)\A#|(?:[~#]|\.(?:bak|backup|old|orig|save)|(?: -)? copy(?: \d+)?| \(\d+\))\Z"
+EDITION = repr((_SOURCE, _NAMES, _SAMPLE, _COPY))  # A search that was made with other names is of no use.
+
+
+def _original(name: str) -> str:
+    return re.sub(_COPY, "", name)
 
 
 def has_secret_name(name: str) -> bool:
+    if name.endswith(_SOURCE):
+        return False
+    name = _original(name)
     return not name.endswith(_SOURCE) and bool(re.fullmatch(_NAMES, name)) and not re.search(_SAMPLE, name)
 
 
@@ -56,13 +65,14 @@ def may_be_secret(path: str, project: str) -> bool:
 
 
 def is_told_by_content(name: str) -> bool:
-    return not re.fullmatch(f"(?is){_BY_NAME}", name)
+    return not re.fullmatch(f"(?is){_BY_NAME}", _original(name))
 
 
 def holds_secret(name: str, content: bytes) -> bool:
     """For a file that has a secret name."""
     if not is_told_by_content(name):
         return bool(content)
+    name = _original(name)
     return any(re.fullmatch(f"(?is){names}", name) and re.search(sign, content) for names, sign in _BY_CONTENT.items())
 
 
@@ -70,7 +80,7 @@ def asked_together(path: str, others: Iterable[str]) -> list[str]:
     """The files that one question covers, this one first. Programs load all the dotenv files that they find."""
 
     def is_dotenv(file: str) -> bool:
-        return bool(re.fullmatch(f"(?is){_DOTENV}", posixpath.basename(file)))
+        return bool(re.fullmatch(f"(?is){_DOTENV}", _original(posixpath.basename(file))))
 
     def is_alike(other: str) -> bool:
         if is_dotenv(path) or is_dotenv(other):
