@@ -25,6 +25,7 @@ class SecretWatch:
 
     def guess(self) -> tuple[bytes, ...]:
         """Quick, and nearly always what `find` will say. If it is not, the first jail is built twice."""
+        self._survey.start()
         paths = {*at_the_top(self._fence.project), *self.files.last_found()}
         return self._asking(list(filter(self.files.is_secret, paths)))
 

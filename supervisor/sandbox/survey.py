@@ -1,10 +1,12 @@
 """Finding the project's files that have a secret name, and its repositories, at any depth, before each step.
 
 A folder is listed again only if its inode or ctime has changed, and no command can set those. In a large project the
-listings are kept between runs, and from the second step on the kernel says which folders to look at.
+listings are kept between runs, and from the second step on the kernel says which folders to look at. The first search
+runs ahead, on a thread, while the person types or the model thinks.
 """
 
 import os
+import threading
 import time
 from contextlib import suppress
 
@@ -17,6 +19,8 @@ from moh.supervisor.sandbox.inotify import FolderWatch
 CONFIG = "/config"  # Of a repository. No secret file has this name.
 _LARGE = 200  # Folders.
 _SECOND, _TICK = 1_000_000_000, 20_000_000  # Nanoseconds.
+
+_AHEAD_SECONDS = 0.25  # By then moh has started, and a step that needs no model has made its own search.
 
 Stamp = tuple[int, int]
 
@@ -81,9 +85,30 @@ class Survey:
         self._can_watch = True
         self.files: list[str] = []
         self.closed_folders: list[str] = []
+        self._ahead: threading.Timer | None = None
+        self._is_closed = False
+
+    def start(self) -> None:
+        """Searches ahead, so that the first `update` has little left to do."""
+        self._ahead = threading.Timer(_AHEAD_SECONDS, self._search_ahead)
+        self._ahead.daemon = True
+        self._ahead.start()
+
+    def _search_ahead(self) -> None:
+        self._update()
+        self._update()  # The second begins to watch.
+
+    def _end_search_ahead(self) -> None:
+        if self._ahead:
+            self._ahead.cancel()
+            self._ahead.join()
 
     def update(self) -> None:
         """Brings `files` and `closed_folders` up to date."""
+        self._end_search_ahead()
+        self._update()
+
+    def _update(self) -> None:
         if not self._listings:
             self._listings = cached = self._load()
             self._walk()
@@ -110,6 +135,8 @@ class Survey:
             with suppress(OSError):
                 self._can_watch, self._watch = False, FolderWatch()
         while pending:
+            if self._is_closed and threading.current_thread() is self._ahead:
+                return
             listing = known.get(folder := pending.pop())
             if start_watching:
                 self._add_watch(folder)
@@ -127,7 +154,7 @@ class Survey:
             if self._watch:
                 self._watch.add(folder)
         except OSError:  # At the limit, each step looks at every folder.
-            self.close()
+            self._stop_watching()
 
     def _load(self) -> dict[bytes, _Listing]:
         with suppress(OSError, msgspec.DecodeError), open(self._cache, "rb") as file:
@@ -145,6 +172,11 @@ class Survey:
             os.replace(draft, self._cache)
 
     def close(self) -> None:
+        self._is_closed = True
+        self._end_search_ahead()
+        self._stop_watching()
+
+    def _stop_watching(self) -> None:
         if self._watch:
             self._watch.close()
             self._watch = None
