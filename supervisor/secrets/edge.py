@@ -26,7 +26,7 @@ from moh.supervisor.secrets.wire import Wire, relay
 MAX_CONNECTIONS = 256
 _HANDSHAKE_SECONDS = 30
 _TLS_HANDSHAKE = b"\x16\x03"
-_REQUEST_LINE = re.compile(rb"[A-Za-z-]+ \S+ HTTP/1\.")
+_REQUEST_LINE = re.compile(rb"[A-Za-z-]+ (?:\S+ HTTP/1\.|/\S*\Z)")  # A long one may come in parts.
 _TRUST_IT = "add its authority to the system's store, or name it in SSL_CERT_FILE before moh starts"
 # Their texts can quote a request, so they are never shown.
 _BROKEN = (OSError, ValueError, zlib.error, h11.ProtocolError, trio.TooSlowError)
@@ -67,15 +67,17 @@ class Edge:
         elif opening.startswith(_TLS_HANDSHAKE):
             names = (each for secret in secrets for each in secret.audience.sites if each.covers(site.host, site.port))
             site = Site(next(names, site).host, site.port)  # So that `localhost` is verified as a name.
-            if await self._start_tls(command, server, site, secrets, tell):
+            if not await self._start_tls(command, server, site, secrets, tell):
+                return
+            if _REQUEST_LINE.match(await _opening(command, server)):
                 await Exchanges(command, server, site, secrets, None, tell).run()
-            return
+                return
         elif _REQUEST_LINE.match(opening):
             is_private = direct and scope_of(there) is not Scope.PUBLIC  # The gate opens those only by a rule.
             unfit = None if is_private else "the connection has no TLS; use https://"
             await Exchanges(command, server, site, secrets, unfit, tell).run()
             return
-        async with trio.open_nursery() as nursery:  # Another protocol, such as ssh, passes untouched.
+        async with trio.open_nursery() as nursery:  # Another protocol, such as ssh, gets no value.
             nursery.start_soon(relay, command, server)
             nursery.start_soon(relay, server, command)
 

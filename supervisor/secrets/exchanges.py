@@ -17,6 +17,7 @@ from moh.supervisor.secrets.wire import Wire, relay
 Tell = Callable[[str, str], None]  # What was held back, and how to allow it.
 
 _MAX_HEAD = 1 << 17
+_DRAIN_SECONDS = 30
 
 
 class _Peer:
@@ -55,16 +56,16 @@ class Exchanges:
         self._tell(what, "change the request, or ask the person to widen `secrets` in the settings")
 
     async def run(self) -> None:
-        while True:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._pass_request)
-                await self._pass_reply()  # It is read from the start, to notice a server that hangs up.
-                if h11.MUST_CLOSE in self._server.states:
-                    nursery.cancel_scope.cancel()
-            if self._command.states | self._server.states != {h11.DONE}:
-                break
-            self._command.http.start_next_cycle()
-            self._server.http.start_next_cycle()
+        try:
+            await self._exchange()
+            while self._command.states | self._server.states == {h11.DONE}:
+                self._command.http.start_next_cycle()
+                self._server.http.start_next_cycle()
+                await self._exchange()
+        finally:
+            http = self._command.http
+            if http.our_state is h11.SEND_BODY and http.their_http_version == b"1.0":
+                self._command.wire.reset_on_close()  # A plain close would pass for the reply's end.
         if self._incoming and self._server.states == {h11.SWITCHED_PROTOCOL}:
             command, server = self._command, self._server
             async with trio.open_nursery() as nursery:
@@ -74,6 +75,33 @@ class Exchanges:
                 )
                 nursery.cancel_scope.cancel()
         self._command.wire.finish()
+        if self._command.http.their_state is h11.SEND_BODY:
+            with trio.move_on_after(_DRAIN_SECONDS):
+                await self._command.wire.drain()
+
+    async def _exchange(self) -> None:
+        """Both sides are read throughout, to notice either one hanging up."""
+        until_replied = trio.CancelScope()
+
+        async def attend_to_command() -> None:
+            await self._pass_request()
+            with until_replied:
+                await self._notice_hang_up()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(attend_to_command)
+            await self._pass_reply()
+            until_replied.cancel()
+            if h11.MUST_CLOSE in self._server.states:
+                nursery.cancel_scope.cancel()
+
+    async def _notice_hang_up(self) -> None:
+        if data := await self._command.wire.receive():
+            self._command.http.receive_data(data)  # The next request, sent early.
+        elif self._command.wire.has_tls:
+            raise ConnectionResetError
+        else:  # It may have closed only its half, and still want the reply.
+            self._server.wire.finish()
 
     async def _pass_request(self) -> None:
         event: h11.Event | None = None
@@ -87,13 +115,22 @@ class Exchanges:
 
     async def _pass_reply(self) -> None:
         while self._server.http.their_state in (h11.IDLE, h11.SEND_RESPONSE, h11.SEND_BODY):
-            event = await self._server.next_event()
-            if self._incoming is None:
-                raise ConnectionResetError
             try:
+                event = await self._next_of_reply()
+                if self._incoming is None:
+                    raise ConnectionResetError
                 for cleaned in self._incoming.passed_on(event):
                     await self._command.send(cleaned)
             except UnreadableReply as unreadable:
                 problem, remedy = unreadable.args
                 self._tell(f"a reply from {self._site}, a secret's host, as {problem}", remedy)
                 raise ConnectionAbortedError from None
+
+    async def _next_of_reply(self) -> h11.Event:
+        try:
+            return await self._server.next_event()
+        except h11.RemoteProtocolError:
+            _, has_hung_up = self._server.http.trailing_data
+            if has_hung_up:
+                raise
+            raise UnreadableReply("it is not valid HTTP", "have the host mend its reply") from None

@@ -42,11 +42,14 @@ class Outgoing:
             found: put for secret in secrets for found, put in spellings(secret.value, secret.placeholder).items()
         }
         headers = [(name, self._filled(value)) for name, value in request.headers.raw_items()]
+        self.has_value = headers != request.headers.raw_items()
+        if b"host" not in dict(request.headers):  # HTTP/1.0 needs none, but the request goes on as HTTP/1.1.
+            headers.append((b"Host", str(dialled).encode()))
         target = request.target
         for secret in self._granted.values():
             if secret.in_path:
                 target = target.replace(secret.placeholder.encode(), secret.value.encode(), 1)
-        self.has_value = target != request.target or headers != request.headers.raw_items()
+        self.has_value |= target != request.target
         self.request = h11.Request(method=request.method, target=target, headers=_readable_reply(headers))
 
         left = b"\n".join([target, *(_decoded(value) for _, value in headers)])

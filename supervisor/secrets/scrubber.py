@@ -1,25 +1,39 @@
 """Putting placeholders back where a reply repeats a value.
 
-Guarantees: a value is found as it is, escaped for a URL, JSON or HTML, and inside any Base64 text, however the reply
-is split. Does not: find one that the host has changed in any other way, or gives out in pieces.
+Guarantees: a value is found as it is, in the usual escapes for a URL, JSON or HTML, and inside a line of Base64,
+however the reply is split. Does not: find one that the host has changed in any other way, or gives out in pieces.
 """
 
 import html
 import json
+import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from functools import cache
 from urllib.parse import quote, quote_plus
+
+_SHORTEST = 6  # A shorter value would be found in replies by chance, and spoil them.
+
+
+def _in_json(signs: str, form: str) -> Callable[[str], str]:
+    """Some libraries escape more signs than JSON asks for."""
+    return lambda text: json.dumps(text)[1:-1].translate({ord(sign): form % ord(sign) for sign in signs})
+
 
 _ESCAPES: tuple[Callable[[str], str], ...] = (
     str,
     quote,
     quote_plus,
     lambda text: quote(text, safe=""),
+    lambda text: re.sub("%..", lambda found: found[0].lower(), quote(text, safe="")),
     lambda text: json.dumps(text)[1:-1],
+    _in_json("<>&", r"\u%04x"),  # Go
+    _in_json("<>&='", r"\u%04x"),  # Gson
+    _in_json("<>&+'`", r"\u%04X"),  # .NET
     lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
     lambda text: text.replace("+", "-").replace("/", "_"),  # Base64 for URLs.
     html.escape,
+    lambda text: html.escape(text).replace("+", "&#43;"),  # Go
 )
 
 
@@ -37,6 +51,8 @@ def escapes(value: str, shown: str) -> dict[bytes, bytes]:
 @cache
 def spellings(value: str, shown: str) -> dict[bytes, bytes]:
     """Each way to write the value, with the same way to write what is shown in its place."""
+    if len(value) < _SHORTEST:
+        return {}
     forms = [*zip(_in_base64(value), _in_base64(shown), strict=True), (value, shown)]
     return {found: put for form in forms for found, put in escapes(*form).items() if found}
 
@@ -78,11 +94,15 @@ class Scrubber:
         return self.clean(rest)
 
     def require_clean(self, part: bytes) -> None:
-        """For a stream that can be neither changed nor held back. Raises ValueError."""
+        """In place of `feed`, for a stream that cannot be changed. Raises ValueError."""
         data = self._held + part
         self._held = data[-self._longest :]
         if any(found in data for found, _ in self._replacements):
             raise ValueError("the reply repeats a value")
+
+    @property
+    def may_be_within_a_value(self) -> bool:
+        return self._whole_until(self._held) < len(self._held)
 
 
 def _straddling(spelling: bytes, data: bytes, cut: int) -> int:

@@ -71,6 +71,16 @@ class Hosts:
         self._net.serve(socket.create_server((address, port), backlog=512), handle)
         return site
 
+    def serve_stream(self, handle, name, port):
+        """`handle` gets each connection once its TLS is set up."""
+        self._net.names[name] = [PUBLIC]
+
+        def secured(connection):
+            with self._authority.context_for(name).wrap_socket(connection, server_side=True) as stream:
+                handle(stream)
+
+        self._net.serve(socket.create_server((PUBLIC, port)), secured)
+
     def assert_nothing_holds_the_value(self, *outputs, value=VALUE):
         pattern = re.compile(b"|".join(map(re.escape, forms(value))))
         files = [path for top in (self._place.moh_home, self._place.project) for path in top.rglob("*")]

@@ -2,6 +2,8 @@ import random
 from base64 import b64encode, urlsafe_b64encode
 from urllib.parse import quote
 
+import pytest
+
 from moh.supervisor.secrets.scrubber import Scrubber, spellings
 from tests.supervisor.secrets.hosts import SHOWN, forms
 
@@ -26,3 +28,17 @@ def test_what_cannot_begin_a_value_is_not_held_back():
     assert scrubber.feed(b"data: tok\n\n") == b"data: tok\n\n"
     assert scrubber.feed(b"a tok") == b"a "
     assert scrubber.flush() == b"tok"
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "tok%2fen%2b12%3d%26",
+        r"tok/en+12\u003d\u0026",  # Gson
+        r"tok/en+12=\u0026",  # Go's JSON
+        r"tok/en\u002B12=\u0026",  # .NET
+        "tok/en&#43;12=&amp;",  # Go's HTML
+    ],
+)
+def test_the_escapes_of_common_servers_are_found(written):
+    assert Scrubber(spellings("tok/en+12=&", SHOWN)).clean(written.encode()) == SHOWN.encode()
