@@ -32,7 +32,8 @@ class InspectPolicy:
         self._folders = [folder_of(pattern, fence) for pattern in allows if isinstance(pattern, Paths)]
 
     def lasts(self, path: str) -> bool:
-        return any(within(path, root) for root in self._lasting)
+        is_scratch = within(path, self._fence.private_tmp)  # With no fence, a lasting path holds it.
+        return not is_scratch and any(within(path, root) for root in self._lasting)
 
     def lets(self, use: Use, file: File) -> bool:
         if not self.lasts(file.path):

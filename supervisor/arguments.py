@@ -53,6 +53,7 @@ def _model_flags(parser: argparse.ArgumentParser) -> None:
 def _conversation_flags(parser: argparse.ArgumentParser) -> None:
     _model_flags(parser)
     add = parser.add_argument
+    add("--plan", action=argparse.BooleanOptionalAction, help="the model only looks until you accept its plan")
     add("--resume", nargs="?", const="", metavar="QUERY", help="continue the latest conversation, or one by id or text")
     add("--max-iterations", type=_positive, metavar="N", help="steps before a turn stops or asks (default 50)")
     _sandbox_flags(parser)

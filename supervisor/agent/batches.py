@@ -1,10 +1,11 @@
-"""Which calls of one reply run side by side: neighbours that only read."""
+"""Which calls of one reply run side by side: neighbours that only read, or that each start a subagent."""
 
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
 from moh.supervisor.agent.tools.registry import BadCall, ToolRegistry
+from moh.supervisor.agent.tools.task import Task
 from moh.supervisor.agent.tools.tool import Tool
 from moh.supervisor.conversations.events import Call
 
@@ -19,22 +20,28 @@ class Unusable(Struct, frozen=True):
 
 def batches(calls: Iterable[Call], tools: ToolRegistry) -> Iterator[Batch | Unusable]:
     """In the calls' order."""
-    reads: Batch = {}
+    batch: Batch = {}
+    batch_kind = None
     for call in calls:
         parsed = _parsed(call, tools)
-        only_reads = isinstance(parsed, Tool) and parsed.only_reads
+        kind = _kind(parsed)
         # Events name a call by its id, which a model may use twice.
-        if reads and (not only_reads or call.id in reads or len(reads) == LARGEST_BATCH):
-            yield reads
-            reads = {}
+        if batch and (kind is None or kind != batch_kind or call.id in batch or len(batch) == LARGEST_BATCH):
+            yield batch
+            batch = {}
         if isinstance(parsed, Unusable):
             yield parsed
-        elif only_reads:
-            reads[call.id] = parsed
         else:
-            yield {call.id: parsed}
-    if reads:
-        yield reads
+            batch[call.id], batch_kind = parsed, kind
+    if batch:
+        yield batch
+
+
+def _kind(call: Tool | Unusable) -> str | None:
+    """None for one that runs alone."""
+    if isinstance(call, Tool) and call.only_reads:
+        return "read"
+    return "task" if isinstance(call, Task) else None
 
 
 def _parsed(call: Call, tools: ToolRegistry) -> Tool | Unusable:

@@ -21,12 +21,22 @@ from moh.supervisor.gate.approval import Approver
 from moh.supervisor.settings.skills import SKILL
 from moh.supervisor.settings.values import Settings
 
+_PLAN_FIRST = "Plan first"
+_PLANNING = {
+    True: (
+        "on. You can only read, and run commands that only look; any change is refused. Study the task, then hand in "
+        "your plan with the plan tool."
+    ),
+    False: "off",
+}
+
 
 class Briefing:
     def __init__(self, settings: Settings, journal: Journal, approver: Approver) -> None:
         self._settings, self._journal, self._approver = settings, journal, approver
         self._instructions = Instructions(settings, journal, approver)
         self._skill_rules = set(spelled_rules(rule for rule in settings.rules if rule.source == SKILL))
+        self.role = ""  # A last section for the system prompt.
         self.system = ""  # From the first `update` on.
 
     @cached_property
@@ -39,12 +49,14 @@ class Briefing:
     async def update(self, touched: Iterable[str] = ()) -> None:
         """Call it before each request, with the files that were read or changed since the last."""
         if not self.system:
-            sections = [skills_section(self.skills.values()), *await self._instructions.first()]
+            sections = [skills_section(self.skills.values()), *await self._instructions.first(), self.role]
             known = {"System": system_name()} | self._first_facts
             self.system = system_prompt(self._settings.project, self._settings.cwd, known, sections)
         await self._instructions.add_deeper(touched)
-        told = self._first_facts | {label: value for label, (value, _) in self._journal.history.pins.facts.items()}
-        for label, value in self._present_facts().items():
+        history = self._journal.history
+        told = self._first_facts | {_PLAN_FIRST: _PLANNING[False]}
+        told |= {label: value for label, (value, _) in history.pins.facts.items()}
+        for label, value in (self._present_facts() | {_PLAN_FIRST: _PLANNING[history.is_planning]}).items():
             if value != told[label]:
                 self._journal.record(FactChanged(label, value))
 

@@ -8,9 +8,11 @@ from contextlib import suppress
 
 import trio
 from msgspec import Struct
+from msgspec.structs import replace
 
+from moh.policy.looking import Looking
 from moh.supervisor.agent.tools.tool import Tool, ToolContext, ToolOutput
-from moh.supervisor.conversations.events import DROPPED, ToolCall, ToolResult
+from moh.supervisor.conversations.events import DROPPED, SubagentStarted, ToolCall, ToolResult
 from moh.supervisor.conversations.journal import Journal
 from moh.supervisor.conversations.log import LogFailure
 from moh.supervisor.errors import Failure
@@ -21,7 +23,7 @@ from moh.supervisor.sandbox.jails import Jails
 from moh.worker.protocol.frames import BadFrame
 
 
-class _Call(Struct):
+class _Call(Struct, eq=False):
     id: str
     tool: Tool
     step: Step
@@ -31,8 +33,21 @@ class _Call(Struct):
 
 class ToolDispatcher:
     def __init__(self, context: ToolContext, journal: Journal, jails: Jails, approver: Approver) -> None:
-        self._context, self._journal, self._jails, self._approver = context, journal, jails, approver
+        self.context, self._journal, self._jails, self._approver = context, journal, jails, approver
         self.running: list[str] = []  # The ids of the calls that are under way.
+        self._subagent: str | None = None
+        self._inherited: Looking | None = None
+
+    def for_subagent(self, start: SubagentStarted, journal: Journal) -> "ToolDispatcher":
+        context = replace(self.context, seen=journal.seen, fetched={}, delegate=None)
+        dispatcher = ToolDispatcher(context, journal, self._jails, self._approver)
+        dispatcher._subagent = f"{start.number}: {start.description}"
+        dispatcher._inherited = self._looking or (Looking.SUBAGENT if start.read_only else None)
+        return dispatcher
+
+    @property
+    def _looking(self) -> Looking | None:
+        return Looking.PLAN if self._journal.history.is_planning else self._inherited
 
     async def perform(self, call_id: str, tool: Tool, steps: list[Step], *, by_person: bool = False) -> ToolResult:
         """Adds the call's step to `steps`, which are those of one turn."""
@@ -56,7 +71,7 @@ class ToolDispatcher:
         return await self.perform(f"person-{os.urandom(4).hex()}", tool, steps, by_person=True)
 
     async def perform_together(self, tools: Mapping[str, Tool], steps: list[Step]) -> None:
-        """Runs calls that only read side by side, given by id. Their results are logged in their order.
+        """Runs calls side by side, given by id. The results of those that only read are logged in their order.
 
         The person's no to one drops those after it that have not finished.
         """
@@ -73,6 +88,9 @@ class ToolDispatcher:
             if call.step.declined:
                 for scope in scopes[index + 1 :]:
                     scope.cancel()
+            if not call.tool.only_reads:  # An interrupt must not lose what a subagent has finished.
+                unlogged.remove(call)
+                self._finish(call, call.output)
             while unlogged and (output := unlogged[0].output):
                 self._finish(unlogged.popleft(), output)
 
@@ -96,10 +114,13 @@ class ToolDispatcher:
         self._approver.set_fence(self._jails.fence)
 
     def _begin(self, call_id: str, tool: Tool, steps: list[Step], *, by_person: bool = False) -> _Call:
-        self._journal.record(ToolCall(call_id, tool.name, tool.summary(), "person" if by_person else "model"))
-        steps.append(step := Step(call_id, by_person=by_person))
+        step_id = self._journal.step_id(call_id)
+        step = Step(step_id, by_person=by_person)
+        step.subagent, step.looking = self._subagent, None if by_person else self._looking
+        self._journal.record(ToolCall(step_id, tool.name, tool.summary(), "person" if by_person else "model"))
+        steps.append(step)
         self.running.append(call_id)
-        return _Call(call_id, tool, step)
+        return _Call(step_id, tool, step)
 
     async def _run(self, call: _Call) -> ToolOutput:
         started = time.perf_counter()
@@ -124,7 +145,7 @@ class ToolDispatcher:
     async def _output_of(self, tool: Tool, step: Step) -> ToolOutput:
         while True:
             try:
-                return await tool.perform(self._context, step)
+                return await tool.perform(self.context, step)
             except Rewritten as rewritten:
                 tool = tool.edited(rewritten.text)
                 step.note(

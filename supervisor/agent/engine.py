@@ -28,6 +28,7 @@ from moh.supervisor.conversations.events import (
     Event,
     LevelChanged,
     Notice,
+    PlanningChanged,
     ToolResult,
     UserMessage,
 )
@@ -110,8 +111,11 @@ class Engine:
         if self._agent is None:
             # Imported late: `moh exec` has no model, and starts sooner without the providers and the other tools.
             from moh.supervisor.agent.loop import Agent
+            from moh.supervisor.agent.subagents import Subagents
 
-            self._agent = Agent(self._settings, self._journal, self._dispatcher, self._client, self._approver)
+            parts = self._settings, self._journal, self._dispatcher, self._client, self._approver
+            self._agent = Agent(*parts)
+            self._dispatcher.context = replace(self._dispatcher.context, delegate=Subagents(self._agent, *parts).run)
         return self._agent
 
     async def start(self, model: Model | None, *, warm: bool) -> None:
@@ -182,6 +186,15 @@ class Engine:
     def set_effort(self, effort: str | None) -> None:
         _check_effort(effort)
         self._load_agent().effort = effort
+
+    @property
+    def is_planning(self) -> bool:
+        return self._journal.history.is_planning
+
+    def set_planning(self, planning: bool) -> None:
+        """Call it only between turns."""
+        if planning != self.is_planning:
+            self._journal.record(PlanningChanged(planning))
 
     @property
     def has_unsaved_inspect(self) -> bool:

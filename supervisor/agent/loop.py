@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from itertools import count
 
+from msgspec.structs import replace
+
 from moh.supervisor.agent.batches import Batch, Unusable, batches
 from moh.supervisor.agent.briefing import Briefing
 from moh.supervisor.agent.compaction import can_shed, compact
@@ -17,6 +19,7 @@ from moh.supervisor.conversations.describe import shortfall
 from moh.supervisor.conversations.events import (
     DROPPED,
     STEERED,
+    AssistantMessage,
     Call,
     Notice,
     Shortfall,
@@ -81,6 +84,7 @@ class Agent:
         self.tools = ToolRegistry(BUILT_IN)
         self.models: list[Model] = []  # The last is in use. The engine closes them all.
         self.effort = settings.effort
+        self.max_iterations = 1  # Of the present turn.
         self._touched: list[str] = []  # The files that were read or changed since the last request.
         for message in journal.history.messages:  # On a resume, the model still has the redacted settings in view.
             journal.seen.follow(message)
@@ -100,9 +104,14 @@ class Agent:
 
     async def run(self, prompt: str, max_iterations: int, steps: list[Step]) -> bool:
         """One turn. Returns False if it stopped at its limit of replies. Adds each step to `steps`."""
-        model = self._model
+        if not self.models:  # Before the message is logged, as it may fail.
+            self.use_model(None)
         await self._hear(UserMessage(prompt), steps)
-        unfinished = 0
+        return await self.work(max_iterations, steps)
+
+    async def work(self, max_iterations: int, steps: list[Step]) -> bool:
+        """As `run`, for the message that is in the history already."""
+        model, self.max_iterations, unfinished = self._model, max_iterations, 0
         for replies in count():
             if replies and replies % max_iterations == 0 and not await self._client.may_go_on(replies):
                 return False
@@ -129,7 +138,11 @@ class Agent:
             if not reply.message.calls:
                 break
             unfinished = 0
+            first = len(steps)
             await self._perform(reply.message.calls, steps)  # The saved copy's calls have keys removed.
+            if answers := [step.final_answer for step in steps[first:] if step.final_answer]:
+                self._journal.record(AssistantMessage(answers[-1]))
+                break
         return True
 
     async def _hear(self, message: UserMessage, steps: list[Step]) -> None:
@@ -208,5 +221,6 @@ class Agent:
             self._skip(ToolCall(call_id, tool.name, tool.summary()), status, why)
 
     def _skip(self, call: ToolCall, status: Status, why: str) -> None:
+        call = replace(call, call_id=self._journal.step_id(call.call_id))
         self._journal.record(call)
         self._journal.record(ToolResult(call.call_id, call.tool, status, why))

@@ -140,6 +140,8 @@ class Trail:
             step = self._step(event.call_id)
             step.command = step.command or self._entry(event, "command", what)
             step.command.what, step.command.by = what, step.call.by if step.call else None
+            if event.agent:
+                step.command.by = f"subagent {event.agent}"
         elif tool == "net":
             self._contact(event, "host", what)
         elif tool == "fetch" or event.action.startswith("browser:navigate "):

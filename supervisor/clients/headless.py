@@ -29,17 +29,19 @@ class Headless(Client):
         self.describe(event)
 
     def describe(self, event: Event) -> None:
-        if isinstance(event, AssistantMessage) and event.text.strip():
+        if isinstance(event, AssistantMessage) and event.text.strip() and not event.agent:
             tell(indent(event.text.strip(), "  "))  # So that a reply cannot pose as one of moh's lines.
         elif description := self._describer.describe(event):
             tell(description)
 
 
-def run_turn(setup: SandboxSetup, prompt: str, resume: str | None, max_iterations: int) -> int:
+def run_turn(setup: SandboxSetup, prompt: str, resume: str | None, max_iterations: int, plan: bool | None) -> int:
     client, model = Headless(), open_model(setup.settings, None)
 
     async def turn() -> int:
         async with open_engine(setup.settings, client, resume, setup=setup, model=model, attended=False) as engine:
+            if plan is not None:
+                engine.set_planning(plan)
             if await engine.turn(prompt, max_iterations):
                 return 0
             client.describe(Done(engine.remedies))

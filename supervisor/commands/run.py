@@ -32,4 +32,4 @@ def main(args: Namespace) -> int:
     # Imported late, so that the engine loads while the worker builds the jail.
     from moh.supervisor.clients.headless import run_turn
 
-    return run_turn(setup, prompt, args.resume, args.max_iterations)
+    return run_turn(setup, prompt, args.resume, args.max_iterations, args.plan)

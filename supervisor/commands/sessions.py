@@ -11,7 +11,7 @@ from msgspec import structs, to_builtins
 
 from moh.supervisor.conversations import chain, store
 from moh.supervisor.conversations.describe import Describer
-from moh.supervisor.conversations.events import AssistantMessage, Event, SessionStart, UserMessage
+from moh.supervisor.conversations.events import PLAN, AssistantMessage, Event, SessionStart, ToolCall, UserMessage
 from moh.supervisor.conversations.reading import events_and_lines, events_of
 from moh.supervisor.conversations.writing import json_line, valid_text
 from moh.supervisor.settings.folders import folders
@@ -68,6 +68,10 @@ def transcript(events: Iterable[Event]) -> Iterator[str]:
                 opening = "resumed" if event.resumed else f"{event.id} · {event.project}"
                 parts = (opening, _local(event.ts), event.model, event.level)
                 yield one_line(" · ".join(filter(None, parts)))
+            case UserMessage() | AssistantMessage() if event.agent:
+                pass
+            case ToolCall() if event.tool == PLAN:
+                yield indent(visible(event.summary), "  ")
             case UserMessage():
                 yield f"\n{indent(visible(event.text.rstrip()), '> ', lambda _: True)}\n"
             case AssistantMessage() if event.text.strip():

@@ -9,6 +9,7 @@ from moh.supervisor.conversations import changes
 from moh.supervisor.conversations.events import (
     DROPPED,
     EDITED,
+    PLAN,
     STEERED,
     Blocked,
     Cancelled,
@@ -25,11 +26,13 @@ from moh.supervisor.conversations.events import (
     PermissionDenied,
     PermissionGranted,
     PermissionRequested,
+    PlanningChanged,
     Retry,
     Rewound,
     RulesSaved,
     SessionStart,
     Shortfall,
+    SubagentStarted,
     ToolCall,
     ToolResult,
     Truncated,
@@ -69,6 +72,8 @@ def _outcome(result: ToolResult) -> str:
         return "dropped after your no"
     if result.status == "interrupted" and result.output == STEERED:
         return "not run, as your message comes first"
+    if result.status == "refused" and result.tool == PLAN:
+        return "sent back"
     if result.status != "error":
         return "timed out" if result.status == "timeout" else result.status
     return f"exit {result.exit_code}" if result.exit_code else _short(result.output.strip().partition("\n")[0])
@@ -112,14 +117,25 @@ class Describer:
     def describe(self, event: Event) -> str | None:
         """One line that is safe on a terminal. None for messages and for what needs no mention."""
         line = self._line(event)
+        if line and event.agent:
+            mark, _, rest = line.partition(" ")
+            line = f"{mark} subagent {event.agent} · {rest}"
         return one_line(line) if line else None
 
     def _line(self, event: Event) -> str | None:
         call = self._calls.get(getattr(event, "call_id", None), self._other)
         match event:
+            case ToolCall() if event.tool == PLAN:
+                self._calls[event.call_id] = _Call(event.tool)
             case ToolCall():
                 self._calls[event.call_id] = _Call(event.tool, _short(event.summary))
-            case InstructionsRead():
+            case SubagentStarted():
+                return f"▸ subagent {event.number} · {_short(event.description)}"
+            case PlanningChanged(planning=True):
+                return "· plan first: the model only looks until you accept its plan"
+            case PlanningChanged():
+                return "· planning is over: the model works at your level"
+            case InstructionsRead() if not event.agent:
                 return f"· instructions from {event.path}"
             case FilesChanged():
                 return self._files_changed(event)
@@ -148,7 +164,7 @@ class Describer:
             case PermissionGranted() if call.denied and event.action.startswith(f"{call.tool}:"):
                 call.summary = _short(event.action.partition(":")[2])  # The person edited it, and this is what runs.
             case PermissionDenied():
-                asked, call.asked, call.denied = call.asked == event.action, None, True
+                asked, call.asked, call.denied = call.asked == event.action and not event.agent, None, True
                 if event.reason == EDITED:
                     return "✎ edited"
                 return f"✕ denied · {event.reason}" if asked else f"✕ denied {_action(event.action)} · {event.reason}"

@@ -3,13 +3,15 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 SCHEMA_VERSION = 1
 EDITED = "the person edited it"  # The reason of a denial that a changed action follows.
 DROPPED = "Not run: the person said no to something earlier in this reply, so the rest of it was dropped."
 STEERED = "Not run: the person sent a message first. Read it, and call this again only if it still fits."
 TODO = "todo"  # The tool whose last result is the model's list of steps.
+TASK = "task"  # The tool that starts a subagent.
+PLAN = "plan"  # The tool that hands in a plan.
 
 
 class Value(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -61,6 +63,7 @@ def nanoseconds(time: datetime) -> int:
 
 class BaseEvent(Struct, frozen=True, kw_only=True, rename="camel", tag_field="type"):
     ts: Annotated[datetime, Meta(tz=True)] = field(default_factory=_now)
+    agent: int | UnsetType = UNSET  # The number of the subagent that it belongs to, from 1.
 
 
 class SessionStart(BaseEvent, frozen=True, tag="session_start"):
@@ -292,6 +295,21 @@ class LevelChanged(BaseEvent, frozen=True, tag="level_changed"):
     level: str
 
 
+class PlanningChanged(BaseEvent, frozen=True, tag="planning_changed"):
+    """While `planning`, the model may only look."""
+
+    planning: bool
+
+
+class SubagentStarted(BaseEvent, frozen=True, tag="subagent_started"):
+    """It ends with the result of its parent's call."""
+
+    call_id: str
+    number: int
+    description: str
+    read_only: bool
+
+
 class Notice(BaseEvent, frozen=True, tag="notice"):
     text: str
 
@@ -341,6 +359,8 @@ Event = (
     | Fallback
     | Compaction
     | LevelChanged
+    | PlanningChanged
+    | SubagentStarted
     | Notice
     | Done
     | Error

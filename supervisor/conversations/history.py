@@ -17,9 +17,11 @@ from moh.supervisor.conversations.events import (
     ModelCall,
     PermissionGranted,
     PermissionRequested,
+    PlanningChanged,
     Rewound,
     SessionStart,
     Shortfall,
+    SubagentStarted,
     ToolCall,
     ToolResult,
     Truncated,
@@ -27,6 +29,7 @@ from moh.supervisor.conversations.events import (
     UserMessage,
 )
 from moh.supervisor.conversations.pins import Pins, note_for
+from moh.supervisor.conversations.progress import Progress
 
 OUTCOME_UNKNOWN = (
     "This call was interrupted, outcome unknown: it may have done all, some or none of its work. "
@@ -59,8 +62,13 @@ class _PendingCall(Struct):
     command: str | None = None  # Set if the person made the call.
     started: bool = False
     granted: bool = False
+    subagent: Progress | None = None
 
     def interrupted(self) -> ToolResult:
+        if subagent := self.subagent:
+            notes = (f"[{note}]" for note in changes.notes_for_model(subagent.changed))
+            told = "\n".join([subagent.cut_off("the turn was interrupted"), *notes])
+            return ToolResult(self.call_id, self.tool, "interrupted", told)
         return ToolResult(self.call_id, self.tool, "interrupted", OUTCOME_UNKNOWN if self.started else NEVER_STARTED)
 
 
@@ -73,6 +81,7 @@ class _Checkpoint(Struct, frozen=True):
     pins: Pins
     summary: UserMessage | None
     rule_count: int
+    is_planning: bool
 
 
 class Counted(Struct, frozen=True):
@@ -122,6 +131,9 @@ class History:
         self._checkpoints: list[_Checkpoint] = []
         self._stopped_jobs: list[JobStopped] = []
         self.drift = Drift()
+        self.is_planning = False
+        self.subagents: dict[int, Progress] = {}  # Those at work, by number.
+        self.subagents_started = 0
 
     @property
     def requests(self) -> list[UserMessage]:
@@ -141,11 +153,28 @@ class History:
         return self.remembered[self._checkpoints[self.requests.index(request)].rule_count :]
 
     def add(self, event: Event) -> None:
+        if isinstance(event, PermissionGranted):
+            self.remembered += [rule for rule in event.remembered if rule not in self.remembered]
+        if event.agent:
+            self._add_subagents(event.agent, event)
+        else:
+            self._add_own(event)
+
+    def _add_subagents(self, number: int, event: Event) -> None:
+        """The model sees none of it."""
+        if not isinstance(event, UserMessage):  # A subagent's prompt begins no turn.
+            self.drift.follow(event)
+        if progress := self.subagents.get(number):
+            progress.follow(event)
+
+    def _add_own(self, event: Event) -> None:
         self.drift.follow(event)
         match event:
             case UserMessage():
                 length, rule_count = len(self.messages), len(self.remembered)
-                self._checkpoints.append(_Checkpoint(event, self.messages, length, self.pins, self.summary, rule_count))
+                self._checkpoints.append(
+                    _Checkpoint(event, self.messages, length, self.pins, self.summary, rule_count, self.is_planning)
+                )
                 self.pins = self.pins.with_request(event)
                 self.messages.append(event)
             case SessionStart():
@@ -168,9 +197,13 @@ class History:
             case PermissionRequested() if call := self._oldest(event.call_id):
                 call.started = call.granted  # A running command asks too, for a connection.
             case PermissionGranted():
-                self.remembered += [rule for rule in event.remembered if rule not in self.remembered]
                 if call := self._oldest(event.call_id):
                     call.started = call.granted = True
+            case PlanningChanged():
+                self.is_planning = event.planning
+            case SubagentStarted() if call := self._oldest(event.call_id):
+                self.subagents[event.number] = call.subagent = Progress(event)
+                self.subagents_started = event.number
             case ToolResult() if call := self._oldest(event.call_id):
                 self._add_result(call, event)
             case Truncated():
@@ -188,7 +221,12 @@ class History:
 
     def unanswered(self) -> list[ToolResult]:
         """Results for the calls that have none, to be logged after a kill or a cancel."""
-        return [call.interrupted() for calls in self._pending.values() for call in calls]
+        subagents = [
+            ToolResult(call.call_id, call.tool, "interrupted", OUTCOME_UNKNOWN, agent=number)
+            for number, progress in self.subagents.items()
+            for call in progress.running.values()
+        ]
+        return subagents + [call.interrupted() for calls in self._pending.values() for call in calls]
 
     def _oldest(self, call_id: str | None) -> _PendingCall | None:
         return self._pending[call_id][0] if call_id in self._pending else None
@@ -202,6 +240,8 @@ class History:
             self.messages.append(ToolResult(call.id, call.name, "interrupted", OUTCOME_UNKNOWN, ts=reply.ts))
 
     def _add_result(self, call: _PendingCall, result: ToolResult) -> None:
+        if call.subagent:
+            self.subagents.pop(call.subagent.start.number, None)
         if call.command is None:
             self.messages[call.slot] = result
             if result.tool == TODO and result.status == "ok":
@@ -219,6 +259,7 @@ class History:
             point = self._checkpoints[index]
             del self._checkpoints[index:]
             self.messages, self.pins, self.summary = point.messages[: point.length], point.pins, point.summary
+            self.is_planning |= point.is_planning  # Going back can drop a plan's acceptance, but never gives one.
             # The model still sees these jobs start.
             self.messages += [_job_stopped(job) for job in self._stopped_jobs if job.started < event.to <= job.ts]
             self._pending, self.counted = {}, None

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from moh.policy.actions import Action, Browse, Connect, Fetch, FileAccess, PathFact, ShellCommand
 from moh.policy.fence import Fence
 from moh.policy.judge import Policy
+from moh.policy.looking import narrowed
 from moh.policy.rules import INSPECT, Effect, Origin, Rule, parse_rule
 from moh.policy.urls import parse_url
 from moh.policy.verdicts import Decision, Level, Verdict
@@ -25,11 +26,12 @@ from moh.supervisor.conversations.events import (
     PermissionDenied,
     PermissionGranted,
     PermissionRequested,
+    PlanningChanged,
     RulesSaved,
 )
 from moh.supervisor.conversations.journal import Journal
 from moh.supervisor.errors import Failure
-from moh.supervisor.gate.client import Always, Answer, Client, Edited, Inspect, No, Question, Save
+from moh.supervisor.gate.client import Always, Answer, Client, Edited, Inspect, No, Once, Proposal, Question, Save
 from moh.supervisor.gate.extensions import Extensions
 from moh.supervisor.gate.facts import facts_for, judge
 from moh.supervisor.gate.step import Step
@@ -99,6 +101,7 @@ class Approver:
     def quiet_step(self, step: Step) -> Step:
         """For a part of this step that expects to have calls blocked. It may read the same secret files."""
         quiet = Step(step.call_id, quiet=True)
+        quiet.subagent, quiet.looking = step.subagent, step.looking
         self._secret_answers[quiet] = self.secret_answers(step)
         return quiet
 
@@ -152,8 +155,10 @@ class Approver:
         while True:
             policy, facts = self.policy, facts_for(self.policy, action, self.secret_answers(step).opened)
             verdict = self.verdict(action, facts)
+            if step.looking:
+                verdict = narrowed(verdict, action, policy.rules, step.looking)
             if verdict.decision is Decision.DENY:
-                raise self._refuse(step, action, verdict)
+                raise self.refuse(step, action, verdict)
             if ask_because:
                 reason = f"{ask_because}, and {verdict.reason}" if verdict.secret_files else ask_because
                 asking = Verdict(Decision.ASK, None, "limit", reason, grants=verdict.grants)
@@ -161,9 +166,9 @@ class Approver:
             objections = await self._extensions.consult(action, facts, details)
             for each in objections:
                 if each.decision is Decision.DENY:
-                    raise self._refuse(step, action, each)
+                    raise self.refuse(step, action, each)
                 if policy.level is Level.YOLO:
-                    raise self._refuse(step, action, replace(each, reason=f"{each.reason} (YOLO asks nothing)"))
+                    raise self.refuse(step, action, replace(each, reason=f"{each.reason} (YOLO asks nothing)"))
             if asked := bool(objections) or verdict.decision is Decision.ASK:
                 async with self._one_question:
                     if self.policy is not policy:  # An earlier answer, or a new level, may settle it.
@@ -204,6 +209,20 @@ class Approver:
             else:
                 self._grant(step, command, verdict)
 
+    async def accept_plan(self, step: Step, text: str) -> bool:
+        """Whether the person accepted it, which ends planning. False with nobody to ask. Raises Refused at a no."""
+        if not self.attended:
+            return False
+        verdict = Verdict(Decision.ASK, None, "plan", f"after a yes the work goes on at the level {self.policy.level}")
+        async with self._one_question:
+            answer = await self._client.answer(Question(Proposal(text), verdict))
+        if not isinstance(answer, Once):
+            step.declined = True
+            reason = answer.reason if isinstance(answer, No) else No().reason
+            raise Refused(f"{reason}\nYou may still only look. Hand in a better plan, or ask what they want.")
+        self._journal.record(PlanningChanged(planning=False))
+        return True
+
     def _grant(self, step: Step, action: Action, verdict: Verdict) -> None:
         self._journal.record(PermissionGranted(step.call_id, str(action), verdict.rule, verdict.source, verdict.reason))
 
@@ -214,7 +233,7 @@ class Approver:
             if not self._extensions and self.verdict(Connect(url.host, url.port), {}).decision is Decision.ASK:
                 step.connections[url.host, url.port, Decision.ASK] = True
 
-    def _refuse(self, step: Step, action: Action, verdict: Verdict, effect: str | None = None) -> Refused:
+    def refuse(self, step: Step, action: Action | Proposal, verdict: Verdict, effect: str | None = None) -> Refused:
         step.remedies += [remedy for remedy in verdict.remedies if remedy not in step.remedies]
         self._journal.record(
             PermissionDenied(
@@ -236,7 +255,7 @@ class Approver:
         self._journal.record(
             PermissionRequested(call_id, str(action), verdict.rule, verdict.source, verdict.reason, question.effect)
         )
-        answer = await self._client.answer(question)
+        answer = await self._client.answer(replace(question, subagent=step.subagent))
         if isinstance(answer, Inspect) and not verdict.under_inspect:
             answer = No("`inspect` cannot allow this")
         if isinstance(answer, No):
@@ -244,9 +263,9 @@ class Approver:
             source, remedies = ("person", ()) if self.attended else (verdict.source, verdict.advice)
             denial = Verdict(Decision.DENY, verdict.rule, source, answer.reason, remedies)
             if question.effect and verdict.secret_files:  # Only the read is refused, and the command goes on.
-                refusal = self._refuse(step, FileAccess("read", verdict.secret_files[0]), denial)
+                refusal = self.refuse(step, FileAccess("read", verdict.secret_files[0]), denial)
             else:
-                refusal = self._refuse(step, action, denial, question.effect)
+                refusal = self.refuse(step, action, denial, question.effect)
             raise Refused(f"{refusal} It was asked because {verdict.reason}.")
         if isinstance(answer, Edited):
             self._journal.record(PermissionDenied(call_id, str(action), None, "person", EDITED))

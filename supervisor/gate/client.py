@@ -8,10 +8,19 @@ from moh.supervisor.conversations.events import Event
 from moh.supervisor.terminal import tell_at_exit
 
 
+class Proposal(Struct, frozen=True):
+    """A plan that the model hands in. `Once` accepts it, and `No` sends it back."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return f"plan:{self.text}"
+
+
 class Question(Struct, frozen=True):
     """What the person is asked. Every text in it is untrusted."""
 
-    action: Action
+    action: Action | Proposal
     verdict: Verdict  # Why it asks, and which parts of a command.
     always: tuple[str, ...] = ()  # The rules that `a` would add. With none, `a` is not offered.
     editable: str | None = None  # The text that `e` edits: a command, a file's new content or an address.
@@ -20,6 +29,7 @@ class Question(Struct, frozen=True):
     detail: str | None = None  # What else the person should know, such as the element that a click lands on.
     effect: str | None = None  # What a running command "wants to" do. Its call waits for the answer.
     saves: tuple[str, ...] = ()  # The rules that `s` would save. With none, `s` is not offered.
+    subagent: str | None = None  # Whose step it is about.
 
 
 class Once(Struct, frozen=True):

@@ -12,6 +12,8 @@ from msgspec import Struct
 
 from moh.policy.actions import Connect, FileAccess, ShellCommand
 from moh.policy.fence import within
+from moh.policy.looking import Looking
+from moh.policy.looking import refusal as looking_refusal
 from moh.policy.verdicts import Decision, Verdict
 from moh.supervisor.conversations.log import LogFailure
 from moh.supervisor.gate.approval import Approver, Refused
@@ -67,6 +69,9 @@ async def approve_effect(approver: Approver, step: Step, effect: Tried) -> bool:
     if effect.secret_read:
         return await approve_secret_read(approver, step, effect.secret_read)
 
+    if step.looking and not (effect.rule and effect.rule in step.approved_asks):
+        return _end_looking(approver, step, step.looking, effect.words)
+
     def is_approved() -> bool:
         return effect.rule in step.approved_asks if effect.rule else not step.is_inspected
 
@@ -90,9 +95,11 @@ async def approve_protected(approver: Approver, step: Step, attempt: Attempt) ->
     A no ends the command. With nobody to ask, only its call fails.
     """
     root, command = attempt.subject, step.command
+    words = f"change {root.removeprefix(f'{approver.policy.fence.project}/')}{'/' if attempt.is_folder else ''}"
+    if step.looking:
+        return _end_looking(approver, step, step.looking, words)
     if command is None or not approver.attended:
         return False
-    words = f"change {root.removeprefix(f'{approver.policy.fence.project}/')}{'/' if attempt.is_folder else ''}"
     reason = f"it would {words}, which is protected, as other programs obey it outside the sandbox"
     question = Question(command, Verdict(Decision.ASK, None, "protected", reason), effect=words)
     with step.asking():
@@ -113,6 +120,17 @@ def end_for_dropped_write(approver: Approver, step: Step, path: str) -> None:
     if not (step.is_refused or step.is_unknown):
         words = f"change {path.removeprefix(f'{approver.policy.fence.project}/')}"
         _end(approver, step, words, "what it wrote was not saved, and the file is as it was. Its other changes stay.")
+
+
+def _end_looking(approver: Approver, step: Step, looking: Looking, words: str) -> bool:
+    """No answer could let the command go on, so nobody is asked. Returns False."""
+    if step.command and not step.is_refused:
+        try:
+            why = str(approver.refuse(step, step.command, looking_refusal(looking), words))
+        except LogFailure as failure:
+            why = str(failure)
+        _end(approver, step, words, why)
+    return False
 
 
 def _end(approver: Approver, step: Step, words: str, why: str) -> None:

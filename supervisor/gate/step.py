@@ -8,6 +8,7 @@ from typing import Protocol
 import trio
 
 from moh.policy.actions import ShellCommand
+from moh.policy.looking import Looking
 
 MAX_NOTES = 20
 
@@ -26,6 +27,9 @@ class Step:
     def __init__(self, call_id: str | None, *, by_person: bool = False, quiet: bool = False) -> None:
         """A `quiet` step expects to have calls blocked, so those are neither logged nor told to the model."""
         self.call_id, self.by_person, self._quiet = call_id, by_person, quiet
+        self.subagent: str | None = None  # Its name for the person, if the step is a subagent's.
+        self.looking: Looking | None = None  # Why it may only look, if so.
+        self.final_answer: str | None = None  # It ends the turn, with this as the model's answer.
         self.is_job = False
         self.command: ShellCommand | None = None
         self.approved_asks: set[str] = set()  # The `ask` rules to which the person has said yes for it.

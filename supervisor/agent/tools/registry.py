@@ -33,6 +33,9 @@ class ToolRegistry:
         del self._tools[name]
         self._specs = None
 
+    def without(self, *names: str) -> "ToolRegistry":
+        return ToolRegistry(tool for name, tool in self._tools.items() if name not in names)
+
     def specs(self) -> list[ToolSpec]:
         if self._specs is None:
             references, schemas = msgspec.json.schema_components(self._tools.values(), ref_template="{name}")

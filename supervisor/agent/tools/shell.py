@@ -52,12 +52,15 @@ class Bash(Tool, frozen=True):
             raise StepFailed(
                 f"nothing ran, as {REDACTED} would take the place of a key. Change only the lines around it"
             )
+        if self.background and step.looking:
+            raise StepFailed(f"no job can start, as {step.looking}")
         clearance = await context.gate.clear_command(step, self.command, self.paths, background=self.background)
-        if not self.background:
-            return await self.run(context, await context.sandbox.command(clearance, self.seconds))
-        job = context.jobs.add(await context.sandbox.command(clearance, self.timeout or math.inf))
-        with trio.move_on_after(_FIRST_LOOK_SECONDS):
-            await step.serving.wait()
+        async with context.gate.sharing.turn_of(clearance):
+            if not self.background:
+                return await self.run(context, await context.sandbox.command(clearance, self.seconds))
+            job = context.jobs.add(await context.sandbox.command(clearance, self.timeout or math.inf))
+            with trio.move_on_after(_FIRST_LOOK_SECONDS):
+                await step.serving.wait()
         report = _report(context, job)
         job.first_output = report.output.partition("\n")[2]
         return report
@@ -84,7 +87,7 @@ class Bash(Tool, frozen=True):
             step.note(f"The command was ended at its timeout of {self.seconds:g} s.")
             return ToolOutput(context.outputs.take(command), "timeout")
         outcome = ToolOutput(context.outputs.take(command), "error" if exited.code else "ok", exited.code)
-        if exited.lingering and command.may_outlast_step and not context.jobs.full:
+        if exited.lingering and command.may_outlast_step and not (context.jobs.full or step.looking):
             job = context.jobs.add(command)
             job.first_output = outcome.output
             step.note(f"What it left running is job {job.number}, and ends when the {self.seconds:g} s are up.")
@@ -131,6 +134,8 @@ class JobTool(Tool, frozen=True):
             raise StepFailed("there is no job with that id. Jobs end when moh does; `list` shows this run's")
         job = jobs[self.id - 1]
         if self.action == "stop":
+            if step.looking:
+                raise StepFailed(f"no job can be stopped, as {step.looking}")
             await job.stop()
         seconds = self.wait or (_WAIT_SECONDS if self.port or self.text else 0)
         with trio.move_on_after(seconds) as waiting:

@@ -1,6 +1,6 @@
 """What a tool is: its arguments are its fields, its description is its docstring, and `perform` is its step."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import ClassVar, Self
 
 from msgspec import Struct, field
@@ -26,6 +26,8 @@ class ToolContext(Struct, frozen=True):
     redactor: Redactor
     fetched: dict[str, Page | PageRedirect] = {}  # The latest answers by address, so that a page's parts fit together.
     outputs: Outputs = field(default_factory=Outputs)
+    # Runs a subagent, given the call's step, a description, a prompt and whether it may only look.
+    delegate: "Callable[[Step, str, str, bool], Awaitable[ToolOutput]] | None" = None
 
 
 class ToolOutput(Struct, frozen=True):

@@ -26,7 +26,7 @@ from moh.supervisor.clients.interface.rows import (
     spelled,
     wrap,
 )
-from moh.supervisor.gate.client import Question
+from moh.supervisor.gate.client import Proposal, Question
 from moh.supervisor.gate.effects import meaning_of_answers
 
 MARKED = f"{WARN} bold underline"
@@ -50,6 +50,8 @@ def _asked(question: Question, project: str) -> str:
             return "Run this command?"
         case FileAccess(tool):
             return f"{tool.capitalize()} {_subject(question, project)}?"
+        case Proposal():
+            return "Accept this plan?"
         case Fetch():
             return "Fetch this page?"
         case Browse():
@@ -67,7 +69,7 @@ def must_be_read(question: Question) -> bool:
 
 def _subject(question: Question, project: str) -> str:
     match question.action:
-        case ShellCommand(text):
+        case ShellCommand(text) | Proposal(text):
             return text
         case FileAccess(_, path):
             return path.removeprefix(f"{project}/")
@@ -111,6 +113,9 @@ def _with_carets(rows: list[Row]) -> Iterator[Row]:
 def body(question: Question, project: str, width: int) -> list[Row]:
     if isinstance(question.action, ShellCommand):
         return _command(question.action.text, question.verdict.spans, width)
+    if isinstance(question.action, Proposal):
+        lines = question.action.text.split("\n")
+        return [row for line in lines for row in exactly(spelled(line), width, [(DIM, "│ ")])]
     if question.diff:
         return diff_rows(question.diff, width)
     return exactly(spelled(_subject(question, project), BOLD), width, [(DIM, "→ ")])
@@ -126,6 +131,11 @@ def _lookalikes(text: str) -> str:
 
 def _facts(question: Question, project: str) -> Iterator[tuple[str, str, str]]:
     action, verdict, subject = question.action, question.verdict, _subject(question, project)
+    if isinstance(action, Proposal):
+        yield "then", verdict.reason, PLAIN
+        return
+    if question.subagent:
+        yield "from", f"subagent {question.subagent}", ACCENT
     if isinstance(action, FileAccess):
         if question.diff or question.resolved == action.path:
             yield "path", action.path, PLAIN

@@ -108,7 +108,7 @@ class Session(Client):
         self.transcript.show_reasoning(text)
 
     def show_output(self, call_id: str, text: str) -> None:
-        self.transcript.show_output(text)
+        self.transcript.show_output(call_id, text)
 
     # What keys and commands call.
 
@@ -160,7 +160,16 @@ class Session(Client):
         if engine is None:
             return status.line(self.settings.level, None, self._meter, None, alert, width)
         route = f"{engine.route} ({engine.effort})" if engine.route and engine.effort else engine.route
-        return status.line(engine.level, route, self._meter, engine.confinement, alert, width, engine.fullness)
+        return status.line(
+            engine.level,
+            route,
+            self._meter,
+            engine.confinement,
+            alert,
+            width,
+            engine.fullness,
+            planning=engine.is_planning,
+        )
 
     # Its own work.
 
@@ -170,7 +179,7 @@ class Session(Client):
     async def run(self) -> None:
         with self._all:
             engines = await _load("moh.supervisor.agent.engine")
-            await _load("moh.supervisor.agent.loop")
+            await _load("moh.supervisor.agent.subagents")
             first = True
             while self._next:
                 (self.settings, resume), self._next = self._next, None
@@ -180,6 +189,8 @@ class Session(Client):
                 worker = self.args.worker if first else None
                 try:
                     async with engines.open_engine(self.settings, self, resume, worker=worker) as engine:
+                        if first and self.args.plan is not None:
+                            engine.set_planning(self.args.plan)
                         await self._converse(engine)
                 except Failure as failure:
                     if first or resume is None:

@@ -68,6 +68,12 @@ async def _compact(session: Session, engine: Engine, focus: str) -> None:
     await engine.compact(focus)
 
 
+async def _plan(session: Session, engine: Engine, text: str) -> None:
+    engine.set_planning(text.lower() != "off")
+    if text.lower() not in ("", "on", "off"):
+        await session.turn(text, engine)
+
+
 def _rules(session: Session, engine: Engine, _: str) -> None:
     lines = [f"{rule.effect:<5}  {one_line(rule.text)}  ({one_line(rule.source)})" for rule in engine.rules]
     session.transcript.say("\n".join(lines) or "no rules are in force. /manual permissions says what asks by default.")
@@ -91,6 +97,7 @@ COMMANDS = (
     SlashCommand("undo", "[--all]", "take back the last turn's changes, or all", going_back.undo, waits=True),
     SlashCommand("redo", "", "take back an undo", going_back.redo, waits=True),
     SlashCommand("rewind", "[TEXT]", "go back to an earlier message", going_back.rewind, waits=True),
+    SlashCommand("plan", "[TEXT|off]", "only look until you accept a plan", _plan, waits=True),
     SlashCommand("model", "[ENDPOINT/MODEL]", "show or change the model", _model, waits=True),
     SlashCommand("effort", "[EFFORT]", "show or change how hard the model reasons", _effort),
     SlashCommand("compact", "[FOCUS]", "summarise the older messages now", _compact, waits=True),

@@ -66,9 +66,13 @@ def line(
     alert: str,
     width: int,
     fullness: float | None = None,
+    *,
+    planning: bool = False,
 ) -> Row:
     """Where it does not fit, the hints give way first, then the model's name. The level never does."""
     name = [(_STYLES[level], NAMES[level]), _GAP]
+    if planning:
+        name += [(f"{ACCENT} bold", "plan first"), _GAP]
     if alert:
         return clip([*name, (f"{WARN} bold", alert)], width)
     full = [] if fullness is None else [_GAP, (DIM, f"{fullness:.0%} full")]

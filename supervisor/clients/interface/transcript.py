@@ -26,9 +26,11 @@ from moh.supervisor.clients.interface.screen import Screen
 from moh.supervisor.conversations import changes
 from moh.supervisor.conversations.describe import NAMES_SHOWN, Describer
 from moh.supervisor.conversations.events import (
+    PLAN,
     STEERED,
     TODO,
     AssistantMessage,
+    Blocked,
     Cancelled,
     Compaction,
     Done,
@@ -42,10 +44,13 @@ from moh.supervisor.conversations.events import (
     PermissionGranted,
     PermissionRequested,
     Retry,
+    RulesSaved,
+    SubagentStarted,
     ToolCall,
     ToolResult,
     UserMessage,
 )
+from moh.supervisor.conversations.progress import Progress
 
 PAST_SHOWN = 1000  # Events of a resumed conversation.
 _OUTPUT_LINES = {"model": 6, "person": 200}
@@ -108,6 +113,14 @@ def _heading(call: ToolCall, width: int) -> Row:
     return clip([(ACCENT, "▸ "), *spelled(f"{call.tool} {call.summary[:width]}")], width)
 
 
+def _subagent(progress: Progress, width: int) -> Row:
+    """Its name, and what it is doing."""
+    doing = next((f"{call.tool} {call.summary[:width]}" for call in progress.running.values()), "thinking")
+    name = clip(spelled(f"subagent {progress.start.number}: {progress.start.description}"), width // 2)
+    state = spelled("waits for you" if progress.is_asking and progress.running else doing, DIM)
+    return clip([(ACCENT, "▸ "), *name, (DIM, f" · step {len(progress.steps) + 1} · "), *state], width)
+
+
 def _reasoning(line: str, width: int) -> list[Row]:
     return paragraph(line, width, DIM, [(DIM, "  ")])
 
@@ -132,7 +145,8 @@ class Transcript:
         self._changes: list[FilesChanged] = []  # Of the call that is under way, shown below its result.
         self._in_steps = False  # Whether the last thing printed was a one-line step, which needs no space after it.
         self._was_ended = False  # The call under way ran under `inspect` until it was refused, so it has output.
-        self._calls: dict[str | None, ToolCall] = {}  # Those under way, by id. Only calls that read share the time.
+        self._calls: dict[str | None, ToolCall] = {}  # Those under way, by id.
+        self._subagents: dict[str | None, Progress] = {}  # Those at work, by their parent's call.
         self._thought = ""  # The unfinished line of the model's reasoning.
         self._is_reasoning = False
         self.last_output = ""
@@ -202,7 +216,9 @@ class Transcript:
                 self._print_block(tail)
         self._reply, self._tail = None, []
 
-    def show_output(self, text: str) -> None:
+    def show_output(self, call_id: str, text: str) -> None:
+        if call_id not in self._calls:  # It is a subagent's.
+            return
         self._output = (self._output + text[-_LIVE_CHARACTERS:])[-_LIVE_CHARACTERS:]
         self._screen.changed()
 
@@ -213,7 +229,26 @@ class Transcript:
             self.show_event(event)
         self._calls.clear()
 
+    def _show_subagents(self, event: Event) -> None:
+        """Its row follows its work. Only what the person must know goes to the scrollback."""
+        line = self._describer.describe(event)
+        for progress in self._subagents.values():
+            if progress.start.number == event.agent:
+                progress.follow(event)
+        if isinstance(event, PermissionDenied | Blocked | Retry | Fallback | RulesSaved):
+            self._step(line)
+        elif isinstance(event, PermissionGranted):
+            self._say_remembered(event)
+        self._screen.changed()
+
+    def _say_remembered(self, granted: PermissionGranted) -> None:
+        for rule in granted.remembered:
+            self.say(f"allowed for the rest of this conversation: {rule}", "+", ACCENT)
+
     def show_event(self, event: Event) -> None:
+        if event.agent:
+            self._show_subagents(event)
+            return
         if isinstance(event, FilesChanged) and event.call_id in self._calls:
             self._changes.append(event)
             return
@@ -230,6 +265,10 @@ class Transcript:
                 self._calls[event.call_id], self._output, self._was_ended = event, "", False
                 if event.by == "person" and event.tool == "bash":
                     self._said(f"!{event.summary}")
+                elif event.tool == PLAN:
+                    self._print_block(Block(event.summary, continues=False))
+            case SubagentStarted():
+                self._subagents[event.call_id] = Progress(event)
             case PermissionRequested(effect=str()):
                 pass  # The prompt is showing it, and a refusal's own line says all of it.
             case PermissionDenied(effect=str()):
@@ -241,8 +280,7 @@ class Transcript:
             case PermissionGranted():
                 self._requests.pop(event.call_id, None)
                 self._follow_edit(event)
-                for rule in event.remembered:
-                    self.say(f"allowed for the rest of this conversation: {rule}", "+", ACCENT)
+                self._say_remembered(event)
             case PermissionDenied():
                 self._step(self._requests.pop(event.call_id, None))
                 self._step(line)
@@ -286,12 +324,17 @@ class Transcript:
             self._screen.print(partial(_todo, result.output))
         elif is_file_change and result.call_id in self._arguments:
             self._screen.print(partial(change_rows, self._arguments[result.call_id]))
+        if progress := self._subagents.pop(result.call_id, None):
+            self._changes.append(progress.changed)
         while self._changes:
             self._screen.print(partial(_changed, self._changes.pop(0), not is_file_change))
 
     def live(self, width: int) -> list[Row]:
         if self._calls:
-            headings = [_heading(call, width) for call in self._calls.values()]
+            headings = [
+                _subagent(self._subagents[id], width) if id in self._subagents else _heading(call, width)
+                for id, call in self._calls.items()
+            ]
             return [*([] if self._in_steps else [[]]), *headings, *_output(self._output, _OUTPUT_LINES["model"], width)]
         if self._thought.strip():
             return _reasoning(self._thought, width)
