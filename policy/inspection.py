@@ -17,6 +17,7 @@ from moh.policy.patterns import Paths
 from moh.policy.rules import Effect, Rule, folder_of
 
 _CREATING = (Use.WRITE, Use.CREATE_EMPTY, Use.MAKE_FOLDER)
+_SINKS = ("/dev/null", "/dev/zero", "/dev/full")
 _ANYTHING_BELOW = "/\0/\0"  # No file has this name, so only a rule for a whole folder covers it.
 _BYTECODE = re.compile(r"/__pycache__(?:/[^/]+\.pyc(?:\.\d+)?)?\Z")
 _COMPILERS = r"(?:\b|\A-m)(?:py_compile|compileall)\b"  # These fail if they cannot write bytecode.
@@ -32,7 +33,8 @@ class InspectPolicy:
         self._folders = [folder_of(pattern, fence) for pattern in allows if isinstance(pattern, Paths)]
 
     def lasts(self, path: str) -> bool:
-        is_scratch = within(path, self._fence.private_tmp)  # With no fence, a lasting path holds it.
+        # With no fence, a lasting path holds these too.
+        is_scratch = within(path, self._fence.private_tmp) or path in _SINKS
         return not is_scratch and any(within(path, root) for root in self._lasting)
 
     def lets(self, use: Use, file: File) -> bool:

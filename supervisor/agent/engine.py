@@ -110,12 +110,9 @@ class Engine:
     def _load_agent(self) -> "Agent":
         if self._agent is None:
             # Imported late: `moh exec` has no model, and starts sooner without the providers and the other tools.
-            from moh.supervisor.agent.loop import Agent
-            from moh.supervisor.agent.subagents import Subagents
+            from moh.supervisor.agent.subagents import parent_agent
 
-            parts = self._settings, self._journal, self._dispatcher, self._client, self._approver
-            self._agent = Agent(*parts)
-            self._dispatcher.context = replace(self._dispatcher.context, delegate=Subagents(self._agent, *parts).run)
+            self._agent = parent_agent(self._settings, self._journal, self._dispatcher, self._client, self._approver)
         return self._agent
 
     async def start(self, model: Model | None, *, warm: bool) -> None:

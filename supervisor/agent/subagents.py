@@ -3,6 +3,8 @@
 There is one policy for all, so a subagent has no rules of its own that could allow more.
 """
 
+from msgspec.structs import replace
+
 from moh.supervisor.agent.dispatch import ToolDispatcher
 from moh.supervisor.agent.loop import Agent
 from moh.supervisor.agent.tools.tool import ToolOutput
@@ -81,3 +83,13 @@ class Subagents:
         agent.tools = self._parent.tools.without(TASK, PLAN, TODO)
         agent.briefing.role = _ROLE + _LOOKING if start.read_only else _ROLE
         return agent
+
+
+def parent_agent(
+    settings: Settings, journal: Journal, dispatcher: ToolDispatcher, client: Client, approver: Approver
+) -> Agent:
+    """An agent that can start subagents."""
+    agent = Agent(settings, journal, dispatcher, client, approver)
+    subagents = Subagents(agent, settings, journal, dispatcher, client, approver)
+    dispatcher.context = replace(dispatcher.context, delegate=subagents.run)
+    return agent

@@ -9,7 +9,7 @@ from moh.supervisor.conversations.events import PLAN
 from moh.supervisor.gate.step import Step, StepFailed
 
 
-class Plan(Tool, frozen=True):
+class PlanTool(Tool, frozen=True):
     """Hands in your whole plan, in Markdown, for the person to accept. Only when moh has told you to plan first."""
 
     name = PLAN
