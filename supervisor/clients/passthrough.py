@@ -86,9 +86,12 @@ async def _feed_from_terminal(console: Console, sink: int) -> None:
 
 
 class Passthrough:
-    def __init__(self, console: Console, redactor: Redactor) -> None:
+    def __init__(self, console: Console, redactor: Redactor, *, stdin: int | None = None) -> None:
+        """With `stdin`, the command gets that descriptor, and nothing of moh's own input."""
         self._console, self._redactor = console, redactor
-        their_in, self._stdin = os.pipe()
+        self._stdin: int | None = None
+        if stdin is None:
+            stdin, self._stdin = os.pipe()
         reader, their_out = large_pipe()
         self._outputs = {reader: 1}
         if os.path.sameopenfile(1, 2):  # One pipe keeps the two in order.
@@ -97,7 +100,7 @@ class Passthrough:
             reader, their_errors = large_pipe()
             self._outputs[reader] = 2
         self._errors = reader
-        self.streams = (their_in, their_out, their_errors)
+        self.streams = (stdin, their_out, their_errors)
         self.failure: OSError | None = None  # Why output could not be passed on, unless its reader had had enough.
 
     @asynccontextmanager
@@ -105,9 +108,9 @@ class Passthrough:
         """The command must end inside. All its output has been passed on when this ends."""
         with ungrouped():
             async with trio.open_nursery() as outputs, trio.open_nursery() as typing:
-                if os.isatty(0):
+                if self._stdin is not None and os.isatty(0):
                     typing.start_soon(_feed_from_terminal, self._console, self._stdin)
-                else:
+                elif self._stdin is not None:
                     threading.Thread(target=_feed, args=(self._stdin,), daemon=True).start()
                 for reader, sink in self._outputs.items():
                     outputs.start_soon(

@@ -1,0 +1,1 @@
+"""`moh wrap`: an interactive program, such as another agent, in the jail."""

@@ -1,0 +1,110 @@
+"""What moh knows of other agents. It is all data."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+
+class Service(Struct, frozen=True):
+    host: str
+    keys: tuple[str, ...]  # The variables that may hold its key.
+    base_url: str = ""  # The variable that puts it at another address.
+
+
+class SettingsFile(Struct, frozen=True):
+    """It is copied without its credentials."""
+
+    name: str  # From the agent's folder.
+    only: tuple[str, ...] = ()  # The keys to take, where the rest is the agent's state. With none, all.
+    overrides: Mapping[str, str] = {}
+
+
+class Agent(Struct, frozen=True):
+    folder: str = ""  # Of its settings, in a home.
+    moved_by: Mapping[str, str] = {}  # The variables that move that folder, each with the rest of the path.
+    files: tuple[SettingsFile, ...] = ()
+    shown: tuple[str, ...] = ()  # Instructions and the like in that folder, which it may read as they are.
+    installed: tuple[str, ...] = ()  # Where in a home its own installer puts it.
+    services: tuple[Service, ...] = ()
+    # These two turn off its own sandbox, which cannot start inside moh's, and its updates.
+    arguments: tuple[str, ...] = ()
+    env: Mapping[str, str] = {}
+    aliases: Mapping[str, str] = {}  # The variable in which it looks for a key, and the usual one.
+    options: Mapping[
+        str, tuple[str, ...]
+    ] = {}  # For a variable that it does not read, the arguments that say the same.
+
+
+ANTHROPIC = Service(
+    "api.anthropic.com", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"), "ANTHROPIC_BASE_URL"
+)
+OPENAI = Service("api.openai.com", ("OPENAI_API_KEY", "CODEX_API_KEY"), "OPENAI_BASE_URL")
+GEMINI = Service(
+    "generativelanguage.googleapis.com", ("GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"), "GOOGLE_GEMINI_BASE_URL"
+)
+VERTEX = Service("aiplatform.googleapis.com", ("GOOGLE_API_KEY",), "GOOGLE_VERTEX_BASE_URL")
+_MANY = (
+    *(ANTHROPIC, OPENAI, GEMINI),
+    Service("openrouter.ai", ("OPENROUTER_API_KEY",)),
+    Service("opencode.ai", ("OPENCODE_API_KEY",)),
+    Service("api.deepseek.com", ("DEEPSEEK_API_KEY",)),
+    Service("api.groq.com", ("GROQ_API_KEY",)),
+    Service("api.mistral.ai", ("MISTRAL_API_KEY",)),
+    Service("api.x.ai", ("XAI_API_KEY",)),
+)
+
+# By the name of the program.
+AGENTS = {
+    "claude": Agent(
+        folder=".claude",
+        moved_by={"CLAUDE_CONFIG_DIR": ""},
+        files=(
+            SettingsFile("settings.json"),
+            SettingsFile("keybindings.json"),
+            SettingsFile("../.claude.json", only=("hasCompletedOnboarding", "theme", "editorMode", "mcpServers")),
+        ),
+        shown=("CLAUDE.md", "agents", "commands", "hooks", "output-styles", "rules", "skills"),
+        installed=(".claude/local",),
+        services=(ANTHROPIC,),
+        arguments=("--settings", '{"sandbox":{"enabled":false}}'),
+        env={"DISABLE_AUTOUPDATER": "1", "IS_SANDBOX": "1"},
+    ),
+    "codex": Agent(
+        folder=".codex",
+        moved_by={"CODEX_HOME": ""},
+        files=(SettingsFile("config.toml", overrides={"sandbox_mode": "danger-full-access"}),),
+        shown=("AGENTS.md", "AGENTS.override.md", "prompts"),
+        installed=(".codex/packages",),
+        services=(OPENAI,),
+        arguments=("-c", "sandbox_mode=danger-full-access", "-c", "check_for_update_on_startup=false"),
+        aliases={"CODEX_API_KEY": "OPENAI_API_KEY"},
+        options={"OPENAI_BASE_URL": ("-c", "openai_base_url={}")},
+    ),
+    "gemini": Agent(
+        folder=".gemini",
+        moved_by={"GEMINI_CLI_HOME": ".gemini"},
+        files=(SettingsFile("settings.json"), SettingsFile("trustedFolders.json")),
+        shown=("GEMINI.md", "commands", "policies", "skills"),
+        services=(GEMINI, VERTEX),
+        env={"GEMINI_SANDBOX": "false"},
+    ),
+    "opencode": Agent(
+        folder=".config/opencode",
+        moved_by={"XDG_CONFIG_HOME": "opencode"},
+        files=tuple(map(SettingsFile, ("opencode.json", "opencode.jsonc", "config.json", "tui.json"))),
+        shown=("AGENTS.md", "agent", "agents", "command", "commands", "skills", "themes"),
+        installed=(".opencode/bin",),
+        services=_MANY,
+        env={"OPENCODE_DISABLE_AUTOUPDATE": "1"},
+    ),
+    "pi": Agent(
+        folder=".pi/agent",
+        moved_by={"PI_CODING_AGENT_DIR": ""},
+        files=tuple(map(SettingsFile, ("settings.json", "models.json", "keybindings.json"))),
+        shown=("AGENTS.md", "SYSTEM.md", "APPEND_SYSTEM.md", "extensions", "prompts", "skills", "themes"),
+        services=_MANY,
+        env={"PI_SKIP_VERSION_CHECK": "1"},
+    ),
+}
+# Where in a home package managers put programs. These are searched after PATH.
+PROGRAM_FOLDERS = (".local/bin", ".npm-global/bin", ".bun/bin", ".local/share/pnpm", ".cargo/bin", "bin")
