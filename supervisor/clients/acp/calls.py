@@ -9,7 +9,7 @@ import msgspec
 from moh.supervisor.agent.tools.files import OneEdit
 from moh.supervisor.clients.acp.markdown import span
 from moh.supervisor.clients.acp.messages import AcpValue, CallStarted, Content, DiffBlock, Kind, Location
-from moh.supervisor.conversations.events import ToolCall
+from moh.supervisor.conversations.events import PLAN, TASK, ToolCall
 from moh.supervisor.gate.facts import absolute
 from moh.supervisor.terminal import one_line, visible
 
@@ -24,7 +24,8 @@ _KINDS: dict[str, Kind] = {
     "grep": "search",
     "fetch": "fetch",
     "browser": "fetch",
-    "task": "think",
+    TASK: "think",
+    PLAN: "switch_mode",
 }
 _LONGEST_TITLE = 200
 _HUNK = re.compile(r"^@@ .*\n", re.MULTILINE)
@@ -59,7 +60,10 @@ def started(shown_id: str, call: ToolCall, arguments: Arguments, cwd: str) -> Ca
     if kind in ("read", "edit") and call.summary and not call.summary.startswith("$"):  # $TMPDIR is the jail's own.
         line = arguments.offset if arguments.offset and 0 < arguments.offset < 1 << 31 else None
         locations = [Location(absolute(call.summary, cwd, os.path.expanduser("~")), line)]
-    return CallStarted(shown_id, title(call.tool, call.summary), kind, "pending", locations=locations)
+    heading = title(call.tool, "" if call.tool == PLAN else call.summary)
+    if call.agent:
+        heading = f"subagent {call.agent}: {heading}"
+    return CallStarted(shown_id, heading, kind, "pending", locations=locations)
 
 
 def _diff(path: str, old: str | None, new: str) -> DiffBlock:

@@ -32,6 +32,10 @@ def block(text: str) -> Content:
     return Content(TextBlock(f"{fence}\n{shown}\n{fence}"))
 
 
+def document(text: str) -> Content:
+    return Content(TextBlock(Prose().feed(text)))
+
+
 class Prose:
     """A model's Markdown as it streams, with images and control characters made harmless.
 

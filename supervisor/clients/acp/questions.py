@@ -7,21 +7,26 @@ import msgspec
 from moh.policy.actions import FileAccess, ShellCommand
 from moh.policy.rules import INSPECT
 from moh.supervisor.clients.acp.calls import diffs_of_preview, title
-from moh.supervisor.clients.acp.markdown import block
+from moh.supervisor.clients.acp.markdown import block, document
 from moh.supervisor.clients.acp.messages import Content, DiffBlock, Option, PermissionResult
 from moh.supervisor.clients.interface.question_text import _facts
-from moh.supervisor.gate.client import Always, Answer, Inspect, No, Once, Question, Save
+from moh.supervisor.gate.client import Always, Answer, Inspect, No, Once, Proposal, Question, Save
 from moh.supervisor.terminal import one_line
 
 _ANSWERS: dict[str, Answer] = {"once": Once(), "always": Always(), "save": Save(), "inspect": Inspect(), "no": No()}
 
 
 def heading(question: Question) -> str:
+    if isinstance(question.action, Proposal):
+        return "Accept this plan?"
     tool, _, subject = str(question.action).partition(":")
-    return title("paused command wants to", question.effect) if question.effect else title(tool, subject)
+    what = title("paused command wants to", question.effect) if question.effect else title(tool, subject)
+    return f"{title('subagent', question.subagent)}: {what}" if question.subagent else what
 
 
 def preview(question: Question) -> list[Content | DiffBlock]:
+    if isinstance(question.action, Proposal):
+        return [document(question.action.text)]
     if question.diff and isinstance(question.action, FileAccess):
         return diffs_of_preview(question.resolved or question.action.path, question.diff)
     return []
@@ -42,6 +47,9 @@ def _rules(rules: tuple[str, ...]) -> str:
 
 
 def options(question: Question) -> Iterator[Option]:
+    if isinstance(question.action, Proposal):
+        yield from (Option("once", "Accept the plan", "allow_once"), Option("no", "Keep planning", "reject_once"))
+        return
     yield Option("once", "Let it go on" if question.effect else "Allow once", "allow_once")
     if question.always:
         yield Option("always", f"Allow for this conversation: {_rules(question.always)}", "allow_always")

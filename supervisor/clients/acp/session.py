@@ -13,7 +13,16 @@ from moh.supervisor.clients.acp.messages import CallChanged, CallFields, CallSta
 from moh.supervisor.clients.acp.rpc import Code, RpcConnection, RpcError
 from moh.supervisor.clients.acp.view import EditorView, new_id
 from moh.supervisor.clients.interface.levels import REST
-from moh.supervisor.conversations.events import Error, Event, LevelChanged, ModelCall, PermissionRequested, SessionStart
+from moh.supervisor.conversations.events import (
+    PLAN,
+    Error,
+    Event,
+    ModelCall,
+    PermissionRequested,
+    PlanningChanged,
+    SessionStart,
+    ToolCall,
+)
 from moh.supervisor.errors import Failure
 from moh.supervisor.gate.client import Answer, Client, No, Question
 from moh.supervisor.providers.routes import open_model
@@ -110,20 +119,35 @@ class EditorSession(Client):
 
     @property
     def modes(self) -> Modes:
-        levels = [level for level in Level if level not in self._settings.forbidden_levels]
-        return Modes(self._engine.level, [Mode(level, *_MODES[level]) for level in levels])
+        modes = [Mode(level, *_MODES[level]) for level in self._levels]
+        return Modes(self._mode, [*modes, Mode(PLAN, "Plan", "The model only looks until you accept its plan")])
+
+    @property
+    def _levels(self) -> list[Level]:
+        """The most cautious first."""
+        return [level for level in Level if level not in self._settings.forbidden_levels]
+
+    @property
+    def _mode(self) -> str:
+        return PLAN if self._engine.is_planning else self._engine.level
 
     async def set_mode(self, mode: str) -> None:
         if mode not in (offered := [each.id for each in self.modes.available_modes]):
             raise RpcError(Code.BAD_PARAMS, f"the mode {mode!r} cannot be used here. Choose: {', '.join(offered)}.")
         self._resting.cancel()
+        if self._prompts and (mode == PLAN) != self._engine.is_planning:
+            raise Failure("planning cannot start or end during a turn. Let the turn end, or cancel it.")
+        # The way to Plan may have led through YOLO, and an accepted plan must not run there.
+        level = self._levels[0] if mode == PLAN else Level(mode)
         with trio.CancelScope() as self._resting:
             if mode == Level.YOLO and self._prompts:  # The person may only be cycling past it.
                 await trio.sleep(REST)
             async with self._one_change:
                 with trio.CancelScope(shield=True):
-                    if mode != self._engine.level:
-                        await self._engine.set_level(Level(mode))
+                    if level is not self._engine.level:
+                        await self._engine.set_level(level)
+                        self._send(messages.ModeChanged(self._mode))
+                    self._engine.set_planning(mode == PLAN)
 
     async def prompt(self, text: str) -> StopReason:
         with self._cancellable():
@@ -169,7 +193,7 @@ class EditorSession(Client):
     async def answer(self, question: Question) -> Answer:
         call = self._view.calls.get(self._asking_call)
         if call and not call.is_running:
-            call.diffs = questions.preview(question) or call.diffs
+            call.subject = questions.preview(question) or call.subject
             return await self._ask(question, call.id)
         # It gets an entry of its own, since a running command's output would take its place.
         self._send(CallStarted(entry := new_id(), questions.heading(question), "other", "pending"))
@@ -199,10 +223,12 @@ class EditorSession(Client):
                 self.id = event.id
             case PermissionRequested():
                 self._asking_call = event.call_id  # Its question comes next.
+            case ToolCall() if event.tool == PLAN:
+                self._asking_call = event.call_id
             case ModelCall():
                 self._model_calls.append(event)
-            case LevelChanged():
-                self._send(messages.ModeChanged(event.level))
+            case PlanningChanged():
+                self._send(messages.ModeChanged(self._mode))
             case Error():
                 self._error = Prose().feed(one_line(event.message))  # It may quote a service.
         if self._early is None:

@@ -7,7 +7,7 @@ import trio
 from msgspec import Struct
 
 from moh.supervisor.clients.acp import calls
-from moh.supervisor.clients.acp.markdown import Prose, block, span
+from moh.supervisor.clients.acp.markdown import Prose, block, document, span
 from moh.supervisor.clients.acp.messages import (
     CallChanged,
     Content,
@@ -35,7 +35,7 @@ def new_id() -> str:
 
 class OpenCall(Struct):
     id: str  # As the editor knows it.
-    diffs: list[Content | DiffBlock] = []
+    subject: list[Content | DiffBlock] = []  # Its diff or its plan. This can stand for its output.
     notes: list[str] = []
     output: str = ""
     has_new_output: bool = False
@@ -46,7 +46,7 @@ class EditorView:
     def __init__(self, send: Callable[[Update], None], cwd: str) -> None:
         self._send, self._cwd = send, cwd
         self.calls: dict[str | None, OpenCall] = {}  # By the log's id.
-        self._arguments: dict[str, str] = {}
+        self._arguments: dict[tuple[int, str], str] = {}  # By subagent, or 0, and by the id that the model wrote.
         self._describer = Describer()
         self._reply, self._thought = Prose(), Prose()
         self._has_streamed = False  # The reply under way.
@@ -81,7 +81,7 @@ class EditorView:
     def replay(self, event: events.Event) -> None:
         """What the editor shows by itself when it happens has to be sent now."""
         match event:
-            case events.UserMessage():
+            case events.UserMessage() if not event.agent:
                 self._send(UserChunk(TextBlock(event.text)))
             case events.Error():
                 self.say(f"✕ error · {event.message}")
@@ -92,11 +92,17 @@ class EditorView:
     def show(self, event: events.Event) -> None:
         line = self._describer.describe(event)
         call = self.calls.get(getattr(event, "call_id", None))
+        if isinstance(event, events.AssistantMessage):
+            self._arguments |= {(event.agent or 0, each.id): each.arguments for each in event.calls}
         match event:
+            case events.UserMessage() | events.AssistantMessage() if event.agent:
+                pass  # A subagent shows as its calls, and as its answer in its parent's call.
+            case events.SubagentStarted() if call:
+                heading = calls.title(f"subagent {event.number}", event.description)
+                self._send(CallChanged(call.id, heading, status="in_progress"))
             case events.UserMessage():
                 self._reply, self._thought = Prose(), Prose()
             case events.AssistantMessage():
-                self._arguments |= {each.id: each.arguments for each in event.calls}
                 if event.text and not self._has_streamed:
                     self.show_text(event.text)
                 self._end_reply()
@@ -112,11 +118,13 @@ class EditorView:
                 call.is_running = True
                 self._send(CallChanged(call.id, status="in_progress"))
             case events.PermissionDenied(reason=events.EDITED) if call:
-                call.diffs = []
+                call.subject = []
             case events.ToolResult():
                 self._finish(event, line)
-            case events.PermissionRequested() | events.LevelChanged() | events.InstructionsRead() | events.Done():
+            case events.PermissionRequested() | events.InstructionsRead() | events.Done():
                 pass
+            case events.LevelChanged() | events.PlanningChanged():
+                pass  # The mode shows them.
             case events.PermissionDenied() | events.Blocked() if call:
                 pass  # The call's result tells of it.
             case _ if line and call:
@@ -131,13 +139,16 @@ class EditorView:
                 self._send(chunk(TextBlock(rest)))
 
     def _start(self, event: events.ToolCall) -> None:
-        arguments = calls.arguments_in(self._arguments.pop(event.call_id, "{}"))
+        written = event.call_id.partition("/")[2] if event.agent else event.call_id
+        arguments = calls.arguments_in(self._arguments.pop((event.agent or 0, written), "{}"))
         if event.tool == events.TODO:
             return
         started = calls.started(new_id(), event, arguments, self._cwd)
         call = self.calls[event.call_id] = OpenCall(started.tool_call_id)
         if started.kind == "edit" and started.locations:
-            call.diffs = calls.diffs_of_arguments(started.locations[0].path, arguments)
+            call.subject = calls.diffs_of_arguments(started.locations[0].path, arguments)
+        elif event.tool == events.PLAN:
+            call.subject = [document(event.summary)]
         self._send(started)
 
     def _finish(self, result: events.ToolResult, line: str | None) -> None:
@@ -146,6 +157,8 @@ class EditorView:
             items = (item for item in result.output.split("\n") if item[:3] in _STATUSES)
             self._send(PlanUpdate([PlanEntry(Prose().feed(item[4:]), _STATUSES[item[:3]], "medium") for item in items]))
         if call := self.calls.pop(result.call_id, None):
-            content = (call.diffs if is_ok else []) or [block(result.output or line or result.status)]
+            content = (call.subject if is_ok or result.tool == events.PLAN else []) or [
+                block(result.output or line or result.status)
+            ]
             content.extend(map(block, call.notes))
             self._send(CallChanged(call.id, status="completed" if is_ok else "failed", content=content))

@@ -159,9 +159,38 @@ def test_sessions_have_their_own_project_settings_and_mode(place, editors):
     assert editor.calls()[1]["content"][0]["newText"] == "new"
 
 
+def test_plan_mode_only_looks_until_its_plan_is_accepted_and_never_ends_in_yolo(place, editors):
+    write, plan = call("write", path="x", content="new"), call("plan", text="# Write x")
+    editor = editors(place, replies=[write, plan, plan, write])
+    for mode in ("yolo", "plan"):
+        assert editor.call("session/set_mode", sessionId=editor.session, modeId=mode) == {}
+    assert editor.updates("current_mode_update")[-1]["currentModeId"] == "plan"
+    turn, question = editor.begin("go"), editor.until(QUESTION)
+    assert "during a turn" in editor.call("session/set_mode", sessionId=editor.session, modeId="yolo")["message"]
+    assert question["params"]["toolCall"]["content"][0]["content"]["text"] == "# Write x"
+    assert not (place.project / "x").exists()
+    editor.choose(question, "no")
+    assert editor.finish(turn, "once", "once") == ENDED and (place.project / "x").exists()
+    assert [each["status"] for each in editor.calls()] == ["failed", "failed", "completed", "completed"]
+    assert editor.updates("current_mode_update")[-1]["currentModeId"] == "normal"
+
+
+def test_a_subagent_shows_as_its_steps_also_in_a_replay(place, editors):
+    its = [{"match": "<job>", **each} for each in (call("write", path="x", content="new"), {"text": "REPORT"})]
+    editor = editors(place, replies=[call("task", description="make x", prompt="<job>"), *its])
+    assert editor.prompt("go", "once") == ENDED
+    assert "make x" in editor.questions[0]["toolCall"]["title"]
+    editor.received.clear()
+    editor.call("session/load", sessionId=editor.session, cwd=str(place.project), mcpServers=[])
+    task, step = editor.calls()
+    assert (task["title"], step["title"]) == ("subagent 1 `make x`", "subagent 1: write `x`")
+    assert "REPORT" in task["content"][0]["content"]["text"] and step["content"][0]["newText"] == "new"
+    assert (editor.text("user_message_chunk"), editor.text()) == ("go", "done\n")
+
+
 def test_a_forbidden_level_is_no_mode(place, editors):
     editor = editors(place, "--yolo", replies=[])
-    assert [mode["id"] for mode in editor.new(place.home)["modes"]["availableModes"]][:1] == ["yolo"]
+    assert [mode["id"] for mode in editor.new(place.home)["modes"]["availableModes"]] == ["yolo", "plan"]
     assert editor.call("session/set_mode", sessionId=editor.session, modeId="normal")["code"] == -32602
 
 
