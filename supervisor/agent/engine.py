@@ -87,7 +87,10 @@ class Engine:
         jobs = Jobs(nursery)
         self.undoing = Undoing(journal, jails, jobs)
         self._dispatcher = ToolDispatcher(
-            ToolContext(wiring.gate, sandbox, jobs, journal.seen, redactor), journal, jails, wiring.approver
+            ToolContext(wiring.gate, sandbox, jobs, journal.seen, redactor, wiring.approver.accept_plan),
+            journal,
+            jails,
+            wiring.approver,
         )
         self._how_to_go_on = "Send a message to go on." if attended else "Go on with --resume."
         self._agent: Agent | None = None

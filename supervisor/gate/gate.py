@@ -19,7 +19,6 @@ from moh.supervisor.gate.clearance import Clearance, Executor, Issuer
 from moh.supervisor.gate.client import Question
 from moh.supervisor.gate.facts import absolute, fact
 from moh.supervisor.gate.files import FileChange, KnownVersion, approve_file
-from moh.supervisor.gate.sharing import Sharing
 from moh.supervisor.gate.step import Step
 from moh.worker.protocol.steps import ChangeFile, FetchPage, Operated, ReadFile, Replace, RunShell, Search, WriteBytes
 
@@ -32,7 +31,6 @@ class Gate:
     def __init__(self, cwd: str, approver: Approver, issuer: Issuer, executor: Executor, redactor: Redactor) -> None:
         self._cwd, self._approver, self._issuer = cwd, approver, issuer
         self._executor, self._redactor = executor, redactor
-        self.sharing = Sharing()
 
     def _absolute(self, path: str) -> str:
         return absolute(path, self._cwd, self._approver.policy.fence.home)
@@ -65,9 +63,6 @@ class Gate:
         step.is_inspected = True
         rules = tuple(rule for rule in self._approver.policy.rules if rule.tool in ("write", "edit"))
         return self._issuer.issue(Clearance(step, RunShell(command, inspect=True), grants, change_rules=rules))
-
-    async def accept_plan(self, step: Step, text: str) -> bool:
-        return await self._approver.accept_plan(step, text)
 
     async def clear_read(self, step: Step, request: Reading) -> Clearance[Reading]:
         action = FileAccess("read", self._absolute(request.path))

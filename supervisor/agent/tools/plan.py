@@ -22,7 +22,7 @@ class PlanTool(Tool, frozen=True):
     async def perform(self, context: ToolContext, step: Step) -> ToolOutput:
         if step.looking is None:
             raise StepFailed("no plan is awaited. Go on with the work")
-        if await context.gate.accept_plan(step, self.summary()):
+        if await context.accept_plan(step, self.summary()):
             return ToolOutput("The person accepted the plan. Carry it out now.")
         step.final_answer = self.summary()
         return ToolOutput("Nobody is here to accept the plan, so it is this turn's answer.")

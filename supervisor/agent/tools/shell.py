@@ -55,7 +55,7 @@ class Bash(Tool, frozen=True):
         if self.background and step.looking:
             raise StepFailed(f"no job can start, as {step.looking}")
         clearance = await context.gate.clear_command(step, self.command, self.paths, background=self.background)
-        async with context.gate.sharing.turn_of(clearance):
+        async with context.sharing.turn_of(clearance):
             if not self.background:
                 return await self.run(context, await context.sandbox.command(clearance, self.seconds))
             job = context.jobs.add(await context.sandbox.command(clearance, self.timeout or math.inf))

@@ -11,6 +11,7 @@ from moh.supervisor.conversations.events import Image, Status
 from moh.supervisor.conversations.redaction import Redactor
 from moh.supervisor.conversations.seen import Seen
 from moh.supervisor.gate.gate import Gate
+from moh.supervisor.gate.sharing import Sharing
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox.sandbox import Sandbox
 from moh.worker.protocol.steps import Page, PageRedirect
@@ -24,6 +25,8 @@ class ToolContext(Struct, frozen=True):
     jobs: Jobs
     seen: Seen
     redactor: Redactor
+    accept_plan: Callable[[Step, str], Awaitable[bool]]  # Asks the person.
+    sharing: Sharing = field(default_factory=Sharing)
     fetched: dict[str, Page | PageRedirect] = {}  # The latest answers by address, so that a page's parts fit together.
     outputs: Outputs = field(default_factory=Outputs)
     # Runs a subagent, given the call's step, a description, a prompt and whether it may only look.
