@@ -45,6 +45,10 @@ _WRITTEN = r".*(?:CACHE|STORE|CACHE_PATH|DIRS?|FOLDER|GOBIN|INSTALL(?:_ROOT)?|LO
 _READ = r".*(?:FIND_LINKS|CONSTRAINTS?|SOURCE_.+_(?:DIRECTORY|LOCAL_REGISTRY))"
 # No tool can parse it either, so none goes on without the person's index.
 _UNREADABLE = '["moh could not read these settings outside the sandbox\n'
+_NO_ADDRESS = (
+    "your own settings give no address for that index, and the project's do not count. "
+    "Add it under the same name, as `poetry config repositories.NAME URL` does."
+)
 
 
 class ToolSettings:
@@ -120,7 +124,7 @@ class ToolSettings:
             if is_named(source.tool.login, keys) and source.form != "properties":
                 self.notices.append(
                     f"{source.path}: {name_of(keys).lower()} is left out of the sandbox, as "
-                    + ("it is encrypted." if is_encrypted else "your own settings give no address for that index.")
+                    + ("it is encrypted." if is_encrypted else _NO_ADDRESS)
                 )
             return None
         kept = credentials.for_setting(keys[-1], value, sites)

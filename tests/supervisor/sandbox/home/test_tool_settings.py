@@ -202,6 +202,11 @@ def test_the_person_is_told_of_an_index_that_cannot_be_passed_on(passed, given):
     assert "canary" not in text + notice
 
 
+def test_a_credential_with_no_address_comes_with_the_remedy(passed):
+    tools, _, _ = passed({f"{POETRY}/auth.toml": '[http-basic.corp]\npassword = "canary"'})
+    assert "poetry config repositories.NAME URL" in "".join(tools.notices)
+
+
 def test_pip_fails_on_settings_that_cannot_be_parsed_and_loses_those_that_are_removed(place):
     config = "/usr/bin/python3 -m pip config list"
     put(place.home / PIP, "[global]\ntimeout = 71\n")
