@@ -2,6 +2,7 @@
 
 They are known by identity, so what the person saves among them, or under one of their names, stays the person's.
 What lies directly in such a folder is closed to other users for as long as it lies there.
+A folder in them that is open to all users, such as the one for .NET's locks, is shared in the same way.
 """
 
 import errno
@@ -34,14 +35,25 @@ class SharedFolders:
         )
 
     def access(self, target: Resolved) -> Access:
-        if target.path in self._folders:
+        if self._is_shared(target.path):
             return Access.READ
         if target.stat:
             ours = not target.stat.st_nlink or kernel.identity(target.handle) in self._made
         else:
             folder = os.path.dirname(target.path)
-            ours = folder in self._folders or not os.path.lexists(folder) or self._is_ours(folder)
+            ours = self._is_shared(folder) or not os.path.lexists(folder) or self._is_ours(folder)
         return Access.WRITE if ours else Access.NONE
+
+    def _is_shared(self, path: str) -> bool:
+        """Whether it is one of the folders, or someone else's in which any user could make a file as well."""
+        if path in self._folders:
+            return True
+        try:
+            mode = os.lstat(path).st_mode
+            is_open = stat.S_ISDIR(mode) and mode & stat.S_IRWXO == stat.S_IRWXO and not self._is_ours(path)
+        except OSError:
+            return False
+        return is_open and self.holds(path) and self._is_shared(os.path.dirname(path))
 
     def _is_ours(self, path: str) -> bool:
         return kernel.identity(path, follow=False) in self._made
@@ -62,7 +74,7 @@ class SharedFolders:
                 if moved_in and stat.S_ISDIR(status.st_mode):
                     inside = tree(path, skip_unreadable=True)
                     self._made.update(kernel.identity(entry.path, follow=False) for entry in inside)
-            if os.path.dirname(path) in self._folders and self.holds(path):
+            if self.holds(path) and self._is_shared(os.path.dirname(path)):
                 self.tops.add(path)
                 self._close_to_others(path, identity, status)
             elif (mode := self._true_modes.pop(identity, None)) is not None:

@@ -51,6 +51,19 @@ def test_what_the_person_saves_in_the_jails_folder_is_neither_used_nor_removed(a
     assert kept == dict.fromkeys(("mine", "theirs/deep", "saved"), "canary\n")
 
 
+def test_a_folder_that_is_open_to_all_users_is_shared_as_its_parent_is(container, top):
+    container.host(f"""mkdir -m 777 {top} {top}/open; mkdir -m 755 {top}/closed; mkdir -m 777 {top}/closed/deep
+    echo canary >{top}/open/mine; chmod 666 {top}/open/mine""")
+    refused = (
+        *("cat open/mine", "rm open/mine", "cp open/own open/mine", "mv open/own open/mine"),
+        *("mv open moved", "chmod 700 open", "ls closed", "touch closed/new", "touch closed/deep/new"),
+    )
+    attempts = "; ".join(f"{each} && echo {each}" for each in refused)
+    done = container.exec(f"cd {top}; echo own >open/own; ls open; stat -c %a open/own; {attempts}")
+    assert done.stdout.split() == ["mine", "own", "600"]
+    assert {path.name: path.read_text() for path in top.rglob("*") if path.is_file()} == {"mine": "canary\n"}
+
+
 def test_a_name_that_the_person_takes_over_is_theirs(container, top):
     printed = around(container, f"echo own >{top}", f"rm {top}; echo canary >{top}", f"cat {top}")
     assert (printed, top.read_text()) == ("", "canary\n")
