@@ -81,7 +81,7 @@ class Exchanges:
 
     async def _exchange(self) -> None:
         """Both sides are read throughout, to notice either one hanging up."""
-        until_replied = trio.CancelScope()
+        self._incoming, until_replied = None, trio.CancelScope()
 
         async def attend_to_command() -> None:
             await self._pass_request()
@@ -107,6 +107,8 @@ class Exchanges:
         event: h11.Event | None = None
         while not isinstance(event, h11.EndOfMessage):
             if isinstance(event := await self._command.next_event(), h11.Request):
+                if self._server.http.their_state is not h11.IDLE:  # It spoke unasked, as some do before they hang up.
+                    raise ConnectionResetError
                 outgoing = self._prepare(event)
                 event, self._incoming = outgoing.request, Incoming(outgoing)
             # A server that has heard enough may stop reading, and its reply must still get through.

@@ -15,10 +15,10 @@ FLAGS = ("--secret=TOKEN=api.test,plain.test", "--allow=net:plain.test")
 GZIP = {"Content-Encoding": "gzip"}
 
 
-def raw(reply, *, reset=False):
+def raw(reply, *, reset=False, hold=False):
     def answer(request):
         request.wfile.write(reply)
-        request.close_connection = True
+        request.close_connection = not hold
         if reset:
             request.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             os.close(request.connection.detach())
@@ -128,3 +128,17 @@ def test_a_password_that_is_only_a_filler_is_not_taken_out_of_replies(net, place
     serve(net, place, {"/": "a text"})
     place.host("git remote add origin https://0123456789abcdefghij:x@api.test/far.git")
     assert place.exec("curl -sS https://api.test/").stdout == "a text"
+
+
+def test_a_reply_that_nobody_asked_for_ends_only_its_connection(net, place):
+    serve(net, place, {"/": raw(b"HTTP/1.1 204 Done\r\n\r\nHTTP/1.1 408 Idle\r\nContent-Length: 1\r\n\r\n", hold=True)})
+    place.write(
+        "client.py",
+        """import contextlib, socket
+peer, request = socket.create_connection(("plain.test", 80)), b"GET / HTTP/1.1\\r\\nHost: plain.test\\r\\n\\r\\n"
+peer.sendall(request); replies = peer.makefile("rb")
+while replies.readline().strip(): pass
+with contextlib.suppress(ConnectionError): replies.readline(); peer.sendall(request); replies.read()""",
+    )
+    done = place.exec("python3 client.py && echo alive", *FLAGS)
+    assert (done.returncode, done.stdout) == (0, "alive\n"), done.stderr
