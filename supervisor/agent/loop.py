@@ -103,7 +103,7 @@ class Agent:
         return tokens_used(self._journal.history, self.briefing.system, self.tools.specs())
 
     async def run(self, prompt: str, max_iterations: int, steps: list[Step]) -> bool:
-        """One turn. Returns False if it stopped at its limit of replies. Adds each step to `steps`."""
+        """One turn. Returns False if it stopped at its limit of replies. Adds the refused steps to `steps`."""
         if not self.models:  # Before the message is logged, as it may fail.
             self.use_model(None)
         await self._hear(UserMessage(prompt), steps)
@@ -138,6 +138,7 @@ class Agent:
             if not reply.message.calls:
                 break
             unfinished = 0
+            steps[:] = [step for step in steps if step.remedies or step.is_job]  # The turn's end needs no other.
             first = len(steps)
             await self._perform(reply.message.calls, steps)  # The saved copy's calls have keys removed.
             if answers := [step.final_answer for step in steps[first:] if step.final_answer]:

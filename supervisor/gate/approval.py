@@ -91,6 +91,7 @@ class Approver:
         self.policy, self._journal, self._client, self._extensions = policy, journal, client, extensions
         self._store, self.attended = store, attended
         self.newly_saved: list[Rule] = []  # Since the settings were read.
+        self.has_narrowed = False  # Some step has been held to only looking.
         self.own_ports: set[int] = set()  # Where the conversation's own servers have listened.
         self._one_question = trio.StrictFIFOLock()
         self._secret_answers: WeakKeyDictionary[Step, SecretAnswers] = WeakKeyDictionary()
@@ -156,6 +157,7 @@ class Approver:
             policy, facts = self.policy, facts_for(self.policy, action, self.secret_answers(step).opened)
             verdict = self.verdict(action, facts)
             if step.looking:
+                self.has_narrowed = True
                 verdict = narrowed(verdict, action, policy.rules, step.looking)
             if verdict.decision is Decision.DENY:
                 raise self.refuse(step, action, verdict)

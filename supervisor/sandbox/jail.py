@@ -203,7 +203,7 @@ class Jail:
         self._opening: deque[Runner] = deque()
         self._applying: deque[trio.Event] = deque()  # One for each order that waits for its Applied.
         self._turn: str | None = None
-        self._change_rules: tuple[Rule, ...] = ()
+        self._change_rules: tuple[Rule, ...] | None = ()
         self._guarded: tuple[bytes, ...] | None = None  # In place of the plan's secret files.
         self._waiting = 0
         self._ended = trio.Event()
@@ -338,6 +338,7 @@ class Jail:
     async def allow_changes(self, rules: tuple[Rule, ...]) -> None:
         """Returns when commands under `inspect` are held to these rules, or the jail has ended."""
         if rules != self._change_rules:
+            self._change_rules = None  # Unknown, should this be cancelled.
             await self._apply(AllowChanges(rules))
             self._change_rules = rules
 

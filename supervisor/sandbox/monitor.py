@@ -136,7 +136,8 @@ class Monitor:
             )
         decision = self._approver.verdict(action, {}).decision
         if decision is not Decision.DENY:
-            if step.is_unknown and self._approver.policy.inspects and not self._is_named(action):
+            may_be_inspected = self._approver.policy.inspects or self._approver.has_narrowed
+            if step.is_unknown and may_be_inspected and not self._is_named(action):
                 return Permit(dial.id, dial.port is None, undecided=True)  # It may come from a command under that rule.
             if not await self._passes_inspect(step, action):
                 return Permit(dial.id, allowed=False)

@@ -6,13 +6,13 @@ import struct
 
 _AT_FDCWD, _STATX_BTIME = -100, 0x800
 _STATX = struct.Struct("=I76xqI164x")  # Of struct statx: stx_mask, and stx_btime's seconds and nanoseconds.
+_statx = getattr(ctypes.CDLL(None), "statx", None)  # musl has it since 1.2.5.
 
 
 def birth_time(path: str) -> tuple[int, int] | None:
     """None if the file is missing, or its file system does not say. os.stat does not ask for it on Linux."""
     status = ctypes.create_string_buffer(_STATX.size)
-    statx = getattr(ctypes.CDLL(None), "statx", None)  # musl has it since 1.2.5.
-    if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status) != 0:
+    if _statx is None or _statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status) != 0:
         return None
     mask, seconds, nanoseconds = _STATX.unpack(status.raw)
     return (seconds, nanoseconds) if mask & _STATX_BTIME and seconds else None
