@@ -11,6 +11,7 @@ from moh.policy.globs import Glob, parse_glob
 from moh.policy.urls import parse_url
 
 PLACEHOLDER = re.compile(r"moh_secret_[0-9a-f]{24}")
+SHORTEST_VALUE = 6  # A shorter one would be found in replies by chance, and spoil them.
 READING = ("GET", "HEAD")
 _NEVER = ("TRACE", "CONNECT")  # The first sends the request back, and the second sends it on.
 

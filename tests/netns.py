@@ -62,7 +62,8 @@ class Site:
         for name, value in {"Content-Type": "text/html; charset=utf-8", "Content-Length": len(body), **headers}.items():
             request.send_header(name, str(value))
         request.end_headers()
-        request.wfile.write(body)
+        if request.command != "HEAD":
+            request.wfile.write(body)
 
 
 class _Request(BaseHTTPRequestHandler):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from moh.policy.fence import within
+from moh.policy.secrets import SHORTEST_VALUE
 from moh.supervisor.errors import UsageError
 from moh.supervisor.sandbox.environment import search_path
 from moh.supervisor.sandbox.plans import find_program
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from moh.supervisor.secrets.edge import Edge
     from moh.supervisor.secrets.trust import TrustedEdge
 
-SHORTEST, LONGEST = 6, 16_384  # A shorter value would be found in replies by chance.
+_LONGEST = 16_384
 _COMMAND_SECONDS = 60
 
 
@@ -95,8 +96,8 @@ def _value(setting: SecretSetting, project: str) -> str:
 
 
 def _checked(value: str) -> str:
-    if not SHORTEST <= len(value := value.strip()) <= LONGEST:
-        raise _NoValue(f"its value must have from {SHORTEST} to {LONGEST:,} characters")
+    if not SHORTEST_VALUE <= len(value := value.strip()) <= _LONGEST:
+        raise _NoValue(f"its value must have from {SHORTEST_VALUE} to {_LONGEST:,} characters")
     if not value.isprintable():
         raise _NoValue("its value has several lines or a control character, which no header can hold")
     return value

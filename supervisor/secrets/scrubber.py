@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from urllib.parse import quote, quote_plus
 
-_SHORTEST = 6  # A shorter value would be found in replies by chance, and spoil them.
+from moh.policy.secrets import SHORTEST_VALUE
 
 
 def _in_json(signs: str, form: str) -> Callable[[str], str]:
@@ -51,7 +51,7 @@ def escapes(value: str, shown: str) -> dict[bytes, bytes]:
 @cache
 def spellings(value: str, shown: str) -> dict[bytes, bytes]:
     """Each way to write the value, with the same way to write what is shown in its place."""
-    if len(value) < _SHORTEST:
+    if len(value) < SHORTEST_VALUE:
         return {}
     forms = [*zip(_in_base64(value), _in_base64(shown), strict=True), (value, shown)]
     return {found: put for form in forms for found, put in escapes(*form).items() if found}

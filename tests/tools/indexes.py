@@ -99,16 +99,6 @@ class _Mirror(dict):
         return file.read_bytes() if file.is_file() else missing
 
 
-def _without_body_for_head(page):
-    """The test servers would send one, which spoils a connection that is used again."""
-
-    def answer(request):
-        status, headers, body = reply if isinstance(reply := page(request), tuple) else (200, {}, reply)
-        return status, headers | {"Content-Length": len(body)}, b"" if request.command == "HEAD" else body
-
-    return answer
-
-
 @cache
 def _packages():
     """Made once, since archives hold the time and lock files their hashes."""
@@ -119,7 +109,7 @@ def serve(net, place):
     """index.test demands $TOKEN, and mirror.test is open. Returns the variables that trust them."""
     hosts = Hosts(net, place)
     del place.env["TOKEN"]
-    pages = {path: _without_body_for_head(guarded(page)) for path, page in _packages().items()}
+    pages = {path: guarded(page) for path, page in _packages().items()}
     hosts.serve(pages, "index.test")
     net.web(PUBLIC_2, name="mirror.test", pages=_Mirror())
     return dict.fromkeys(_TRUST, place.env["SSL_CERT_FILE"])

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
-from moh.policy.secrets import READING, Audience, Site, parse_path, parse_site
+from moh.policy.secrets import READING, SHORTEST_VALUE, Audience, Site, parse_path, parse_site
 from moh.supervisor.secrets.vault import Secret, Vault
 
 ADDRESS = re.compile(r"(?<![\w+/])([a-zA-Z][\w+]*:)?//(?:([^/\s]*)@)?([^/\s,|?#]+)([^\s,|?#]*)(\?[^\s,|#]*)?")
@@ -23,7 +23,6 @@ _CREDENTIAL = re.compile(
 _BESIDE_ONE = re.compile(r".*(?:_ID|NAME|USER|URL|INDEX|REGISTRY|SERVER|SERVICE|SCHEME|PROVIDERS?|AUTH_TYPE|MIRROROF)")
 _RANDOM = re.compile(r"(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]{16}|[a-zA-Z\d]{24}")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_SHORTEST = 6  # A shorter value would be found in replies by chance.
 _PORTS = {"https": (443,), "http": (80,), "": (443, 80)}
 
 
@@ -75,7 +74,7 @@ class Credentials:
 
     def keep(self, value: str, sites: tuple[Site, ...], under: str | None = None) -> str:
         """Returns the placeholder. `under` is the path that leads up to a token in an address. Raises ValueError."""
-        if len(value) < _SHORTEST or not value.isprintable():
+        if len(value) < SHORTEST_VALUE or not value.isprintable():
             raise ValueError
         kind = "credential" if under is None else "token in the address"
         known = self._values.setdefault(name := f"the {kind} of the index at {sites[0]}", [])
@@ -90,8 +89,8 @@ class Credentials:
     def keep_pair(self, user: str, password: str, sites: tuple[Site, ...]) -> str:
         """Some indexes take the token as the user's name, with no password or a fixed one."""
         if not password:
-            return self.keep(user, sites) if len(user) >= _SHORTEST else user
-        if password == "x-oauth-basic" or (looks_random(user) and len(password) < _SHORTEST):
+            return self.keep(user, sites) if len(user) >= SHORTEST_VALUE else user
+        if password == "x-oauth-basic" or (looks_random(user) and len(password) < SHORTEST_VALUE):
             return f"{self.keep(user, sites)}:{password}"
         return f"{self.keep(user, sites) if looks_random(user) else user}:{self.keep(password, sites)}"
 

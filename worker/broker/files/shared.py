@@ -2,7 +2,7 @@
 
 They are known by identity, so what the person saves among them, or under one of their names, stays the person's.
 What lies directly in such a folder is closed to other users for as long as it lies there.
-A folder in them that is open to all users, such as the one for .NET's locks, is shared in the same way.
+.NET keeps its locks in a folder there whatever $TMPDIR says, so that one is shared in the same way.
 """
 
 import errno
@@ -17,6 +17,8 @@ from moh.worker.broker.syscall import failure
 from moh.worker.confine import kernel
 from moh.worker.process.scratch import remove_tree
 from moh.worker.process.trees import tree
+
+_DOTNET = "/tmp/.dotnet"
 
 
 class SharedFolders:
@@ -45,9 +47,11 @@ class SharedFolders:
         return Access.WRITE if ours else Access.NONE
 
     def _is_shared(self, path: str) -> bool:
-        """Whether it is one of the folders, or someone else's in which any user could make a file as well."""
+        """Whether it is one of the folders, or one of .NET's in which any user could make a file as well."""
         if path in self._folders:
             return True
+        if not within(path, _DOTNET):
+            return False
         try:
             mode = os.lstat(path).st_mode
             is_open = stat.S_ISDIR(mode) and mode & stat.S_IRWXO == stat.S_IRWXO and not self._is_ours(path)

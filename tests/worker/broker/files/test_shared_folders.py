@@ -51,7 +51,15 @@ def test_what_the_person_saves_in_the_jails_folder_is_neither_used_nor_removed(a
     assert kept == dict.fromkeys(("mine", "theirs/deep", "saved"), "canary\n")
 
 
-def test_a_folder_that_is_open_to_all_users_is_shared_as_its_parent_is(container, top):
+def test_a_folder_that_is_open_to_all_users_is_not_the_jails(container, top):
+    container.host(f"mkdir -m 777 {top}; touch {top}/name")
+    assert container.exec(f"ls {top}; touch {top}/new && echo made").stdout == ""
+
+
+def test_dotnets_folder_is_shared_as_its_parent_is(container, request):
+    container.host("mkdir -pm 777 /tmp/.dotnet")
+    top = Path("/tmp/.dotnet", container.root.name)
+    request.addfinalizer(lambda: shutil.rmtree(top))
     container.host(f"""mkdir -m 777 {top} {top}/open; mkdir -m 755 {top}/closed; mkdir -m 777 {top}/closed/deep
     echo canary >{top}/open/mine; chmod 666 {top}/open/mine""")
     refused = (
