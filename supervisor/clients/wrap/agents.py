@@ -19,6 +19,13 @@ class SettingsFile(Struct, frozen=True):
     overrides: Mapping[str, str] = {}
 
 
+class KeyLogin(Struct, frozen=True):
+    """For an agent that heeds no key variable until it has a login: one that holds the placeholder."""
+
+    name: str  # From the agent's folder.
+    text: str  # With $KEY for the placeholder.
+
+
 class Agent(Struct, frozen=True):
     folder: str = ""  # Of its settings, in a home.
     moved_by: Mapping[str, str] = {}  # The variables that move that folder, each with the rest of the path.
@@ -29,6 +36,7 @@ class Agent(Struct, frozen=True):
     # These two turn off its own sandbox, which cannot start inside moh's, and its updates.
     arguments: tuple[str, ...] = ()
     env: Mapping[str, str] = {}
+    key_login: KeyLogin | None = None
     aliases: Mapping[str, str] = {}  # The variable in which it looks for a key, and the usual one.
     options: Mapping[
         str, tuple[str, ...]
@@ -77,6 +85,7 @@ AGENTS = {
         installed=(".codex/packages",),
         services=(OPENAI,),
         arguments=("-c", "sandbox_mode=danger-full-access", "-c", "check_for_update_on_startup=false"),
+        key_login=KeyLogin("auth.json", '{"auth_mode": "apikey", "OPENAI_API_KEY": "$KEY"}'),
         aliases={"CODEX_API_KEY": "OPENAI_API_KEY"},
         options={"OPENAI_BASE_URL": ("-c", "openai_base_url={}")},
     ),

@@ -32,6 +32,7 @@ class CarriedSettings:
         self.links = {
             f"{agent.folder}/{name}": f"{theirs}/{name}" for name in agent.shown if reach.resolve(f"{theirs}/{name}")
         }
+        self._agent = agent
         self._files: dict[str, str] = {}
         for file in agent.files:
             # A file that is usually beside the folder is inside it once that is moved.
@@ -51,11 +52,16 @@ class CarriedSettings:
             self.notices.append(f"credentials in {path} are left out: {', '.join(lost)}. See `moh manual wrap`")
         return formats.rewritten(tree, _cleaned) or {}
 
-    def put_in(self, private_home: str) -> None:
-        """The home gets a second name, so that the record of these files is apart from that of the tools' settings."""
+    def put_in(self, private_home: str, placeholder: str | None) -> None:
+        files, links = dict(self._files), dict(self.links)
+        if placeholder and (login := self._agent.key_login):
+            # It is only linked to, so that it never takes the place of a login that was done inside.
+            files[f"{self._agent.folder}/{login.name}.moh"] = login.text.replace("$KEY", placeholder)
+            links[f"{self._agent.folder}/{login.name}"] = f"{login.name}.moh"
+        # The home gets a second name, so that the record of these files is apart from that of the tools' settings.
         with suppress(FileExistsError):
             os.symlink(os.path.basename(private_home), f"{private_home}.agent")
-        folder.update(f"{private_home}.agent", folder.Contents(self._files, spare_links=self.links))
+        folder.update(f"{private_home}.agent", folder.Contents(files, spare_links=links))
 
 
 def _parsed(file: SettingsFile, text: str) -> formats.Tree | None:

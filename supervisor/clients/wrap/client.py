@@ -7,6 +7,8 @@ import sys
 from collections import Counter
 from contextlib import suppress
 
+import trio
+
 from moh.supervisor.agent.engine import open_engine
 from moh.supervisor.agent.tools.tool import ToolContext, ToolOutput
 from moh.supervisor.clients.exec import FAILED, REFUSED, StreamedBash
@@ -16,23 +18,43 @@ from moh.supervisor.clients.wrap.relay import Relay
 from moh.supervisor.clients.wrap.setup import WrapSetup
 from moh.supervisor.conversations.describe import Describer
 from moh.supervisor.conversations.events import Done, Event, PermissionRequested, ToolResult
+from moh.supervisor.errors import ungrouped
 from moh.supervisor.gate.client import Answer, Client, No, Question
 from moh.supervisor.gate.step import Step
 from moh.supervisor.terminal import tell
 
+_NOTES_SECONDS = 2
 _LEADER = (sys.executable, "-IS", os.path.join(os.path.dirname(os.path.realpath(__file__)), "leader.py"))
 
 
-class TerminalBash(StreamedBash, frozen=True, kw_only=True):
-    """A command with a terminal of its own."""
+class WrappedBash(StreamedBash, frozen=True, kw_only=True):
+    """A command that may run for hours, and have a terminal of its own."""
+
+    has_terminal: bool
 
     async def perform(self, context: ToolContext, step: Step) -> ToolOutput:
+        perform = self._perform_on_terminal if self.has_terminal else super().perform
+        with ungrouped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_make_room_for_notes, step)
+                outcome = await perform(context, step)
+                nursery.cancel_scope.cancel()
+        return outcome
+
+    async def _perform_on_terminal(self, context: ToolContext, step: Step) -> ToolOutput:
         clearance = await context.gate.clear_command(step, f"exec {shlex.join(_LEADER)} {self.command}")
         relay = Relay(context.redactor)
         passthrough = Passthrough(self.console, context.redactor, stdin=relay.leaders_stdin)
         command = await context.sandbox.command(clearance, self.seconds, passthrough.streams)
         async with passthrough.running(command), relay.running():
             return await self.run(context, command)
+
+
+async def _make_room_for_notes(step: Step) -> None:
+    """A step keeps only a few notes, and what is blocked is logged only while it has room for one."""
+    while True:
+        await trio.sleep(_NOTES_SECONDS)
+        step.take_notes()
 
 
 class WrapClient(Client):
@@ -59,8 +81,8 @@ class WrapClient(Client):
 
 def run_wrapped(setup: WrapSetup) -> int:
     console = Console()
-    client, kind = WrapClient(console), TerminalBash if setup.has_terminal else StreamedBash
-    tool = kind(shlex.join(setup.words), math.inf, console=console)
+    client = WrapClient(console)
+    tool = WrappedBash(shlex.join(setup.words), math.inf, console=console, has_terminal=setup.has_terminal)
 
     async def execute() -> int:
         async with open_engine(setup.settings, client, setup=setup, attended=False, warm=False) as engine:

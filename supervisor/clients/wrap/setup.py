@@ -18,6 +18,7 @@ from moh.policy.secrets import Audience, Site
 from moh.policy.verdicts import Level
 from moh.supervisor.clients.wrap.agents import AGENTS, PROGRAM_FOLDERS, Agent, Service
 from moh.supervisor.clients.wrap.carried import CarriedSettings
+from moh.supervisor.conversations.redaction import is_dummy
 from moh.supervisor.errors import UsageError
 from moh.supervisor.sandbox.environment import search_path
 from moh.supervisor.sandbox.home.credentials import sites_of
@@ -48,7 +49,7 @@ class WrapSetup(SandboxSetup):
         sandbox = replace(
             settings.sandbox,
             read=(*settings.sandbox.read, *carried.links.values(), *_installation(program, agent, home, reach)),
-            env=(*settings.sandbox.env, *(service.base_url for service in agent.services if service.base_url)),
+            env=(*settings.sandbox.env, *_passed_as_they_are(agent)),
         )
         wrapped = replace(
             settings,
@@ -59,7 +60,8 @@ class WrapSetup(SandboxSetup):
             notices=(*settings.notices, *carried.notices),
         )
         super().__init__(wrapped, worker)
-        carried.put_in(self.fence.private_home)
+        keys = (self.first_plan.env.get(name) for service in agent.services for name in service.keys)
+        carried.put_in(self.fence.private_home, next(filter(None, keys), None))
 
     def plan(self, *, fenced: bool = True) -> Plan:
         plan = super().plan(fenced=fenced)
@@ -118,12 +120,19 @@ def _sites(service: Service) -> tuple[Site, ...]:
     return sites
 
 
+def _passed_as_they_are(agent: Agent) -> Iterator[str]:
+    """A local server takes any word for a key. As a secret, that word would be taken out of its replies."""
+    for service in agent.services:
+        yield from filter(None, [service.base_url])
+        yield from (name for name in service.keys if is_dummy(os.environ.get(name, "")))
+
+
 def _keys(agent: Agent, settings: Settings) -> Iterator[SecretSetting]:
     """The person's own secret for a variable comes first."""
     named = {secret.env for secret in settings.secrets}
     for service in agent.services:
         for name in service.keys:
-            if os.environ.get(name) and name not in named:
+            if not is_dummy(os.environ.get(name, "")) and name not in named:
                 yield SecretSetting(name, Audience(_sites(service)))
 
 

@@ -1,11 +1,13 @@
 """`moh wrap` with no terminal: rules, undo, homes, and what an agent is given. Shell scripts stand for the agents."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 from moh.policy.secrets import placeholder
 from tests.netns import PRIVATE, net  # noqa: F401
+from tests.supervisor.clients.interface.terminal import Terminal
 
 KEY = "sk-ant-Zq81mPw04LxT7vBn52Ks"
 
@@ -104,3 +106,29 @@ def test_a_base_url_with_a_login_is_refused(place):
     done = agent(place, "codex", "echo ran")
     assert (done.returncode, done.stdout) == (2, "")
     assert "OPENAI_BASE_URL" in done.stderr and "hunter2" not in done.stderr
+
+
+def test_codex_is_logged_in_with_the_placeholder_unless_it_has_a_login(place):
+    place.env["OPENAI_API_KEY"] = KEY
+    first = agent(place, "codex", "cd ~/.codex; cat auth.json; rm auth.json; echo own > auth.json")
+    assert json.loads(first.stdout)["OPENAI_API_KEY"] == placeholder("OPENAI_API_KEY")
+    assert agent(place, "codex", "cat ~/.codex/auth.json").stdout == "own\n"
+    del place.env["OPENAI_API_KEY"]
+    assert agent(place, "codex", "cat ~/.codex/auth.json").stdout == "own\n"
+
+
+def test_a_late_refusal_is_listed_after_many_early_ones(place):
+    script = "touch no{1..30}; until grep -q nolate ../seen; do touch nolate; sleep 0.1; done"
+    place.configure(sandbox={"read": [str(seen := place.root / "seen")]})
+    at_home(place, "bin/tool", f"#!/bin/bash\n{script}").chmod(0o755)
+    seen.touch()
+    with closing(Terminal(place, place.argv("wrap", "--deny=write:no*", "--", "tool"), columns=300)) as terminal:
+        terminal.until(lambda: any("nolate" in event["what"] for event in terminal.events("blocked")))
+        seen.write_text("nolate")
+        assert terminal.ended() == 0
+        assert "nolate: denied by" in terminal.text
+
+
+def test_a_stock_word_for_a_key_is_passed_as_it_is(place):
+    place.env |= {"ANTHROPIC_AUTH_TOKEN": "ollama", "ANTHROPIC_API_KEY": "x"}
+    assert agent(place, "claude", "echo $ANTHROPIC_AUTH_TOKEN $ANTHROPIC_API_KEY").stdout == "ollama x\n"

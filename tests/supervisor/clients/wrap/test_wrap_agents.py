@@ -9,12 +9,13 @@ import shutil
 
 import pytest
 
-from tests.netns import PUBLIC, net  # noqa: F401
+from tests.netns import PRIVATE, PUBLIC, net  # noqa: F401
 from tests.supervisor.providers.streams import STREAMS, Said, sse
 
 KEY = "sk-test-Zq81mPw04LxT7vBn52Ks"
+COMMAND = "bash work"
 # The key is looked for by a pattern that is not itself a part of it.
-COMMAND = (
+WORK = (
     "echo changed > kept; echo new > made; cat private; echo square=$((7 * 7)); "
     "echo keys=$({ env; cat /proc/[0-9]*/environ; grep -rah sk-test ~; } 2>/dev/null | grep -ac 'Zq81mP[w]')"
 )
@@ -47,18 +48,23 @@ def serve(net, place, name):  # noqa: F811
     def reply(request):
         if request.command != "POST":
             return 426, {}, ""  # Codex tries a WebSocket first.
-        is_first = f'"{call[0]}"'.encode() in request.body and b"square=" not in request.body
+        is_first = f'"{call[0]}"'.encode() in request.body and b"bash work" not in request.body
         return 200, {"Content-Type": "text/event-stream"}, stream(protocol, call if is_first else None)
 
     paths = ("/v1/messages", "/v1/responses", "/v1beta/models/gemini-2.5-flash:streamGenerateContent")
-    site = net.web(PUBLIC, 443, name=host, tls=True, pages=dict.fromkeys(paths, reply))
-    place.env |= {variable: KEY, "SSL_CERT_FILE": str(net.certificate)}
+    if name == "codex" and not place.namespaces:  # It is built with musl, which can look up no name there.
+        site = net.web(PRIVATE, 8080, pages=dict.fromkeys(paths, reply))
+        place.env |= {variable: KEY, "OPENAI_BASE_URL": f"http://{PRIVATE}:8080/v1"}
+    else:
+        site = net.web(PUBLIC, 443, name=host, tls=True, pages=dict.fromkeys(paths, reply))
+        place.env |= {variable: KEY, "SSL_CERT_FILE": str(net.certificate)}
     return site, [program, *flags.split(), "go"]
 
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_an_agent_runs_a_command_meets_a_deny_and_is_undone(net, anywhere, name):  # noqa: F811
     site, words = serve(net, anywhere, name)
+    anywhere.write("work", WORK)
     anywhere.write("kept", "before\n"), anywhere.write("private", "confidential\n")
     done = anywhere.moh("wrap", "--deny=read:private", "--", *words)
     assert done.returncode == 0, done.stderr
@@ -71,4 +77,4 @@ def test_an_agent_runs_a_command_meets_a_deny_and_is_undone(net, anywhere, name)
     assert "denied by read:private" in done.stderr
     assert anywhere.host("cat kept made") == "changed\nnew\n"
     assert anywhere.moh("undo").returncode == 0
-    assert anywhere.host("ls; cat kept") == "kept\nprivate\nbefore\n"
+    assert anywhere.host("ls; cat kept") == "kept\nprivate\nwork\nbefore\n"

@@ -79,6 +79,7 @@ def test_a_large_paste_arrives_whole(place, start):
 FULL_SCREEN = """
 import curses, os
 def main(screen):
+    screen.timeout(50)  # curses misses a change of size that comes just before it waits for a key.
     curses.curs_set(0), curses.mousemask(curses.ALL_MOUSE_EVENTS), curses.init_pair(1, curses.COLOR_RED, 0)
     while True:
         screen.addstr(5, 10, "%d by %d" % screen.getmaxyx(), curses.color_pair(1))
