@@ -5,6 +5,7 @@ from moh.policy.fence import SHARED_SCRATCH
 from moh.worker.broker.files.terminals import Terminals
 from moh.worker.broker.mechanism import Interior, Mechanism
 from moh.worker.broker.network.host import HostNetwork
+from moh.worker.broker.network.resolver import edge_addresses
 from moh.worker.confine import seccomp
 from moh.worker.confine.restrictions import Restrictions, bounds_for, landlock_suffices
 from moh.worker.confine.support import Support
@@ -19,7 +20,8 @@ class HostMechanism(Mechanism):
 
     def enter(self, plan: Plan, support: Support) -> Interior:
         network, tmp = HostNetwork(online=plan.online), plan.fence.private_tmp
-        stand_ins = plan.stand_ins | network.resolver_files()
+        # musl asks no name server over TCP. With these listed, its programs can at least reach the secrets' hosts.
+        stand_ins = plan.stand_ins | network.resolver_files(edge_addresses({site.host for site in plan.edge_sites}))
         # Landlock would let such a file itself be read, by a path that the broker leaves to it.
         conceals = any(path in stand_ins for path in plan.hidden)
         env = {

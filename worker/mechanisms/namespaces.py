@@ -25,7 +25,7 @@ class NamespaceMechanism(Mechanism):
         namespaces.enter_the_rest(self._network)
         network = PrivateNetwork()
         to_share = [os.open(f"/proc/thread-self/ns/{kind}", os.O_RDONLY) for kind in ("user", "net")]
-        stand_ins = plan.stand_ins | network.resolver_files()
+        stand_ins = plan.stand_ins | network.resolver_files({})
         view.build(plan, stand_ins)
 
         roots = dict.fromkeys([*SHARED_SCRATCH, *TERMINALS], Access.WRITE)

@@ -16,6 +16,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from functools import partial
 
+from moh.policy.addresses import parse_host
 from moh.worker.broker.network.addresses import SocketAddress, endpoint
 from moh.worker.broker.network.sockets import WeakSocketSet
 from moh.worker.broker.threads import HostThreads
@@ -68,6 +69,12 @@ def _has_route(to: SocketAddress) -> bool:
     return False
 
 
+def edge_addresses(hosts: set[str]) -> dict[str, bytes]:
+    """The address that stands for each of the secrets' hosts that is a name. It is known before any look-up."""
+    names = sorted(host for host in hosts if parse_host(host)[1] is None)
+    return {name: number.to_bytes(4) for number, name in enumerate(names, _RESERVED + 1)}
+
+
 class Resolver:
     """Its methods block, and run outside the jail."""
 
@@ -76,8 +83,9 @@ class Resolver:
         self._uplink, self._host, self._denied_hosts = uplink, host, denied_hosts
         self._names: OrderedDict[bytes, str] = OrderedDict()  # The name that each address was last given for.
         self._changing = threading.Lock()
-        self._placeholders: dict[str, bytes] = {}
-        self._unused = itertools.count(_RESERVED + 1)
+        self._placeholders = edge_addresses(edge_hosts)
+        self._names.update((address, name) for name, address in self._placeholders.items())
+        self._unused = itertools.count(_RESERVED + 1 + len(self._placeholders))
         self._denied: dict[bytes, str] = {}
         self._denied_until = 0.0
         self._clients = WeakSocketSet()

@@ -9,7 +9,7 @@ import select
 import socket
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from moh.worker.broker.network.addresses import SocketAddress
@@ -70,11 +70,15 @@ class Network(ABC):
         with new_socket(family, kind, protocol) as sock:
             return call.add(sock.fileno(), signed(kind))
 
-    def resolver_files(self) -> dict[str, bytes]:
-        """What makes programs ask the jail's resolver, for the names in the host's /etc/hosts too."""
+    def resolver_files(self, listed: Mapping[str, bytes]) -> dict[str, bytes]:
+        """What makes programs ask the jail's resolver, for the names in the host's /etc/hosts too.
+
+        The `listed` names need no look-up.
+        """
+        lines = "".join(f"{socket.inet_ntoa(address)} {name}\n" for name, address in listed.items())
         files = {
             "/etc/resolv.conf": self.resolv_conf,
-            "/etc/hosts": f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost ip6-localhost\n",
+            "/etc/hosts": f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost ip6-localhost\n{lines}",
             "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
         }
         return {os.path.realpath(path): text.encode() for path, text in files.items() if os.path.exists(path)}

@@ -9,7 +9,7 @@ import shutil
 
 import pytest
 
-from tests.netns import PRIVATE, PUBLIC, net  # noqa: F401
+from tests.netns import PUBLIC, net  # noqa: F401
 from tests.supervisor.providers.streams import STREAMS, Said, sse
 
 KEY = "sk-test-Zq81mPw04LxT7vBn52Ks"
@@ -52,12 +52,8 @@ def serve(net, place, name):  # noqa: F811
         return 200, {"Content-Type": "text/event-stream"}, stream(protocol, call if is_first else None)
 
     paths = ("/v1/messages", "/v1/responses", "/v1beta/models/gemini-2.5-flash:streamGenerateContent")
-    if name == "codex" and not place.namespaces:  # It is built with musl, which can look up no name there.
-        site = net.web(PRIVATE, 8080, pages=dict.fromkeys(paths, reply))
-        place.env |= {variable: KEY, "OPENAI_BASE_URL": f"http://{PRIVATE}:8080/v1"}
-    else:
-        site = net.web(PUBLIC, 443, name=host, tls=True, pages=dict.fromkeys(paths, reply))
-        place.env |= {variable: KEY, "SSL_CERT_FILE": str(net.certificate)}
+    site = net.web(PUBLIC, 443, name=host, tls=True, pages=dict.fromkeys(paths, reply))
+    place.env |= {variable: KEY, "SSL_CERT_FILE": str(net.certificate)}
     return site, [program, *flags.split(), "go"]
 
 
