@@ -19,7 +19,7 @@ import psutil
 from scripts.benchmarks import report
 from scripts.benchmarks.harness import Bench
 
-GROUPS = ("race", "start", "work", "undo", "tools", "conversations", "interface", "network", "secrets", "web")
+GROUPS = ("race", "start", "work", "undo", "tools", "conversations", "interface", "network", "secrets", "web", "wrap")
 PROGRAMS = {"bwrap": "bubblewrap", "socat": "socat", "time": "time"}
 
 

@@ -86,14 +86,6 @@ def test_looking_is_free_and_acting_asks_for_the_origin():
     assert decide(Browse("teleport", "https://a.example/"), ["browser"]) == "deny"
 
 
-def test_a_script_is_judged_by_every_page_of_its_site():
-    script = Browse("evaluate", "https://a.example/app/page")
-    assert decide(script, ["browser:https://a.example/**"]) == "allow"
-    assert decide(script, ["browser:https://a.example/app/**"]) == "ask"
-    for deny in ("browser:https://a.example/admin/**", "fetch:https://a.example/admin/**"):
-        assert decide(script, ["browser"], [deny]) == "deny"
-
-
 def test_net_rules_apply_to_pages():
     denied = judge("fetch:https://a.example/", ["fetch"], ["net"])
     assert (denied.decision, denied.rule, denied.remedies) == ("deny", "net", ("net:a.example:443",))

@@ -1,10 +1,10 @@
 import pytest
 
+from moh.policy.actions import Browse
 from moh.policy.fence import Fence
 from moh.policy.judge import Policy
 from moh.policy.rules import Effect, Origin, parse_rule
 from moh.policy.verdicts import Level
-from moh.supervisor.gate.scripts import site_verdict
 
 SITE = "allow browser:http://a.test/**"
 
@@ -28,4 +28,4 @@ def test_a_script_is_judged_by_its_whole_site(rules, expected):
     pairs = (rule.split(" ", 1) for rule in rules)
     parsed = [parse_rule(text, Effect(effect), "test", Origin.USER) for effect, text in pairs]
     policy = Policy(parsed, next(iter(Level)), Fence("/project", "/home", "/private"))
-    assert site_verdict(policy, "http://a.test/app/").decision == expected
+    assert policy.judge(Browse("evaluate", "http://a.test/app/"), {}).decision == expected
