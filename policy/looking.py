@@ -10,8 +10,8 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from moh.policy.actions import Action, Browse, FileAccess, Publish, ShellCommand
-from moh.policy.patterns import ACTING
+from moh.policy.actions import Action, Browse, Connect, Fetch, FileAccess, ShellCommand
+from moh.policy.patterns import LOOKING
 from moh.policy.rules import INSPECT, Effect, Rule
 from moh.policy.verdicts import Decision, Verdict
 
@@ -30,7 +30,7 @@ def refusal(looking: Looking) -> Verdict:
 def narrowed(verdict: Verdict, action: Action, rules: Iterable[Rule], looking: Looking) -> Verdict:
     if verdict.decision is Decision.DENY:
         return verdict
-    if _changes(action) or any(map(_changes, verdict.grants)):
+    if not all(map(_can_only_look, (action, *verdict.grants))):
         return refusal(looking)
     if not isinstance(action, ShellCommand):
         return verdict
@@ -44,7 +44,10 @@ def narrowed(verdict: Verdict, action: Action, rules: Iterable[Rule], looking: L
     return verdict
 
 
-def _changes(action: Action) -> bool:
+def _can_only_look(action: Action) -> bool:
+    """A kind of action that is not named here is refused."""
     if isinstance(action, FileAccess):
-        return action.tool != "read"
-    return isinstance(action, Publish) or (isinstance(action, Browse) and action.verb in ACTING)
+        return action.tool == "read"
+    if isinstance(action, Browse):
+        return action.verb in LOOKING
+    return isinstance(action, ShellCommand | Fetch | Connect)
