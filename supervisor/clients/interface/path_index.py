@@ -11,7 +11,7 @@ from contextlib import suppress
 from threading import Thread
 from typing import NamedTuple
 
-from moh.supervisor.clients.interface.ignore_rules import Rules
+from moh.policy.ignores import Rules
 from moh.supervisor.clients.interface.path_search import BATCH, Batch, batch, merged, search
 from moh.supervisor.sandbox.git import work_tree_of
 from moh.supervisor.sandbox.textfile import read_text

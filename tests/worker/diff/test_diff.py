@@ -133,3 +133,9 @@ def test_so_is_one_that_a_command_made_and_the_person_filled_in(place):
     place.host("echo A=hunter2 > .env")
     place.run([call("bash", command="echo B= >> .env")], "--auto-accept", "--resume=")
     assert diff(place) == diff(place, "--turn") == b""
+
+
+def test_a_hostile_ignore_file_does_not_hold_up_the_diff(place):
+    place.write(".gitignore", "*a" * 40 + "b\n")
+    place.exec(f"echo 1 > {'a' * 200}")
+    assert "a" * 200 in place.moh("diff", timeout=15).stdout

@@ -1,4 +1,4 @@
-"""git's ignore patterns (see gitignore(5)), for a walk that goes down one folder at a time.
+"""git's ignore patterns (see gitignore(5)), for a walk that goes down one folder at a time. No verdict uses them.
 
 A folder's rules become one expression for the names in it. Asking pathspec about each path is too slow for a large
 project, and a hostile pattern can make its expressions run for hours, which those of `fnmatch` cannot.
