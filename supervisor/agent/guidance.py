@@ -10,6 +10,7 @@ import os
 from moh.policy.actions import FileAccess
 from moh.policy.fence import within
 from moh.policy.judge import Policy
+from moh.policy.rules import Effect
 from moh.policy.verdicts import Decision
 from moh.supervisor.conversations.redaction import Redactor
 from moh.supervisor.gate.facts import facts_for
@@ -30,7 +31,17 @@ def read_guidance(policy: Policy, redactor: Redactor, path: str, folder: str | N
     resolved = facts[path].resolved
     if folder and not within(resolved, folder):
         raise LeftOut(f"it is a link that leaves {folder}")
+    if folder == policy.fence.project and _may_be_denied_by_another_name(policy, resolved):
+        raise LeftOut("it is a hard link, and a `read` deny may cover its other name")
     return redactor.hide(_read_exactly(resolved)).replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def _may_be_denied_by_another_name(policy: Policy, resolved: str) -> bool:
+    has_deny = any(rule.tool == "read" and rule.effect is Effect.DENY for rule in policy.rules)
+    try:
+        return has_deny and os.path.isfile(resolved) and os.stat(resolved).st_nlink > 1
+    except OSError as error:
+        raise LeftOut(error.strerror) from None
 
 
 def _read_exactly(resolved: str) -> str:

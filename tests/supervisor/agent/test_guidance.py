@@ -177,3 +177,17 @@ def test_a_window_that_the_service_reports_as_full_is_compacted_if_that_helps(
     endpoint.input_tokens, endpoint.replies = 18_000, [says(read("."))]
     done = place.moh("run", "go")
     assert (done.returncode, len(events(done, "compaction"))) == (0, compactions)
+
+
+@pytest.mark.parametrize("name", ["AGENTS.md", ".agents/skills/a/SKILL.md"])
+def test_a_hard_link_gives_the_model_no_denied_file(place, endpoint, name):
+    (link := place.project / name).parent.mkdir(parents=True, exist_ok=True)
+    link.hardlink_to(place.write("denied", "KEPT"))
+    assert "hard link" in place.moh("run", "--deny", "read:denied", "go").stderr
+    assert "KEPT" not in endpoint.system()
+
+
+def test_the_two_names_of_instructions_may_be_one_file(place, endpoint):
+    (place.project / "CLAUDE.md").hardlink_to(place.write("AGENTS.md", "BE BRIEF"))
+    place.moh("run", "go")
+    assert "BE BRIEF" in endpoint.system()
