@@ -1,5 +1,6 @@
 """What a message brings along: the skill that `/name` names, and each `@path`. They are read through the gate."""
 
+import errno
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from moh.supervisor.agent.tools.files import Read
 from moh.supervisor.agent.tools.tool import Tool, ToolContext, ToolOutput
 from moh.supervisor.conversations.events import Notice
 from moh.supervisor.gate.facts import absolute
-from moh.supervisor.gate.step import Step
+from moh.supervisor.gate.step import Step, StepFailed
 
 MOST_MENTIONS = 20
 _COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.DOTALL)
@@ -28,6 +29,7 @@ _AFTER_PATH = re.compile(r"""(?:[.,;:!?)\]}"']|['’]s|[:#]L?\d{1,9}(?:-L?\d{1,9
 _LIKE_A_FILE = re.compile(r"[^@(]*/[^/@(]*\.[A-Za-z]\w*")
 _LONGEST_PATH = 4096
 _MOST_ENDINGS = 5
+_UNSEEN = (os.strerror(errno.ENOENT), os.strerror(errno.EACCES))  # With namespaces, and without.
 
 
 class UseSkill(Tool, frozen=True):
@@ -47,16 +49,30 @@ class UseSkill(Tool, frozen=True):
         return replace(read, output=read.output.replace("$ARGUMENTS", self.arguments))
 
 
+class ReadInTmp(Read, frozen=True):
+    """A mention of a file that is in the person's /tmp."""
+
+    async def perform(self, context: ToolContext, step: Step) -> ToolOutput:
+        try:
+            return await super().perform(context, step)
+        except StepFailed as failure:
+            if not str(failure).endswith(_UNSEEN):
+                raise
+            raise StepFailed("the sandbox has a /tmp of its own. Copy the file into the project to attach it") from None
+
+
 def attachments(text: str, skills: Mapping[str, Skill], cwd: str, home: str) -> Iterator[Tool | Notice]:
     """The calls that the message asks for, and what the person should know of those that are not made."""
     if (command := _COMMAND.fullmatch(text)) and (skill := skills.get(command[1])):
-        yield UseSkill(skill.path, command[2] or "")
+        yield UseSkill(skill.path.removeprefix(f"{cwd}/"), command[2] or "")
     for count, (path, exists) in enumerate(_mentions(text, cwd, home)):
         if count == MOST_MENTIONS:
             yield Notice(f"only the first {MOST_MENTIONS} mentions of a message are attached")
             return
-        is_scratch = path.startswith("/tmp/")  # The jail's /tmp is not the one that this process sees.
-        yield Read(path) if exists or is_scratch else Notice(f"@{path} is not attached: there is no such file")
+        if path.startswith("/tmp/"):  # The jail's /tmp is not the one that this process sees.
+            yield ReadInTmp(path) if exists else Read(path)
+        else:
+            yield Read(path) if exists else Notice(f"@{path} is not attached: there is no such file")
 
 
 def _mentions(text: str, cwd: str, home: str) -> Iterator[tuple[str, bool]]:

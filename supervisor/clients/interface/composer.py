@@ -15,7 +15,7 @@ from moh.supervisor.clients.interface.draft import Draft
 from moh.supervisor.clients.interface.editing import bind, bind_enter, is_backspace
 from moh.supervisor.clients.interface.menu import Menu, command_row
 from moh.supervisor.clients.interface.prompt import Prompt
-from moh.supervisor.clients.interface.rows import ACCENT, DIM, PLAIN, Row, clip, paragraph, spelled
+from moh.supervisor.clients.interface.rows import ACCENT, BOLD, DIM, PLAIN, Row, clip, paragraph, spelled, wrap
 from moh.supervisor.clients.interface.screen import View
 from moh.supervisor.clients.interface.session import Session
 from moh.supervisor.clients.interface.transcript import output_lines
@@ -187,8 +187,9 @@ class Composer(View):
         session, now = self._session, monotonic()
         rows = [*session.transcript.live(width), []]
         if session.paused_at:
-            question = f"{session.paused_at} steps so far. Go on? enter goes on · esc stops · or send a message"
-            rows += paragraph(question, width, PLAIN, [(f"{ACCENT} bold", "? ")])
+            question = (BOLD, f"{session.paused_at} steps so far. Go on?")
+            keys = (DIM, "  enter goes on · esc stops · or send a message")
+            rows += wrap([question, keys], width, [(f"{ACCENT} bold", "? ")])
         elif session.busy_since is not None:
             spinner = _SPINNER[int(now / _TICK) % len(_SPINNER)]
             rows.append([(ACCENT, f"{spinner} "), (DIM, f"working {now - session.busy_since:.0f}s · esc interrupts")])

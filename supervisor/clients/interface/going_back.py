@@ -49,7 +49,7 @@ def rewind(session: Session, engine: Engine, query: str) -> None:
     ]
     if not choices:
         raise UsageError("this conversation has no message to go back to.")
-    session.screen.open(Picker(session.screen, "Go back to before which message?", choices, query))
+    session.offer(Picker(session.screen, "Go back to before which message?", choices, query))
 
 
 def _title(message: UserMessage) -> str:

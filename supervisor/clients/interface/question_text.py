@@ -2,6 +2,7 @@
 
 It guarantees that every character of the action is on some row, that none is obeyed by the terminal, and that
 the action's text, always behind a gutter, cannot pass for moh's own. It does not judge what a command will do.
+A plan is no action: the transcript shows it, as it does a reply.
 """
 
 import re
@@ -30,6 +31,7 @@ from moh.supervisor.gate.client import Proposal, Question
 from moh.supervisor.gate.effects import meaning_of_answers
 
 MARKED = f"{WARN} bold underline"
+_LABEL = 8  # Columns.
 _FEW_ROWS = 6  # Up to here, marks are also drawn as carets, which need no colour.
 _LEAST_COMMAND, _MOST_COMMAND = 16, 50  # Columns for a command in a title.
 
@@ -51,7 +53,7 @@ def _asked(question: Question, project: str) -> str:
         case FileAccess(tool):
             return f"{tool.capitalize()} {_subject(question, project)}?"
         case Proposal():
-            return "Accept this plan?"
+            return "Accept the plan above?"
         case Fetch():
             return "Fetch this page?"
         case Browse():
@@ -114,8 +116,7 @@ def body(question: Question, project: str, width: int) -> list[Row]:
     if isinstance(question.action, ShellCommand):
         return _command(question.action.text, question.verdict.spans, width)
     if isinstance(question.action, Proposal):
-        lines = question.action.text.split("\n")
-        return [row for line in lines for row in exactly(spelled(line), width, [(DIM, "│ ")])]
+        return wrap(spelled(question.verdict.reason), width, [(DIM, "then".ljust(_LABEL))])
     if question.diff:
         return diff_rows(question.diff, width)
     return exactly(spelled(_subject(question, project), BOLD), width, [(DIM, "→ ")])
@@ -132,7 +133,6 @@ def _lookalikes(text: str) -> str:
 def _facts(question: Question, project: str) -> Iterator[tuple[str, str, str]]:
     action, verdict, subject = question.action, question.verdict, _subject(question, project)
     if isinstance(action, Proposal):
-        yield "then", verdict.reason, PLAIN
         return
     if question.subagent:
         yield "from", f"subagent {question.subagent}", ACCENT
@@ -177,4 +177,4 @@ def _offers(question: Question) -> Iterator[tuple[str, Row]]:
 def facts(question: Question, project: str, width: int) -> list[Row]:
     found = [(label, spelled(text, style)) for label, text, style in _facts(question, project)]
     found += _offers(question)
-    return [row for label, text in found for row in wrap(text, width, [(DIM, label.ljust(8))])]
+    return [row for label, text in found for row in wrap(text, width, [(DIM, label.ljust(_LABEL))])]

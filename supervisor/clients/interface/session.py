@@ -19,7 +19,7 @@ from moh.policy.verdicts import Level
 from moh.supervisor.clients.interface import status
 from moh.supervisor.clients.interface.levels import NAMES, LevelSelector
 from moh.supervisor.clients.interface.rows import BOLD, DIM, WARN, Row, paragraph
-from moh.supervisor.clients.interface.screen import Screen
+from moh.supervisor.clients.interface.screen import Screen, View
 from moh.supervisor.clients.interface.transcript import Transcript
 from moh.supervisor.conversations.events import Event, ModelCall
 from moh.supervisor.errors import Failure
@@ -128,6 +128,14 @@ class Session(Client):
     def interrupt(self) -> None:
         """Stops what is running. Queued submissions go back to the draft, since they may have depended on it."""
         self._running.cancel()
+        self._give_queue_back()
+
+    def offer(self, picker: View) -> None:
+        """Queued submissions go back to the draft, as they would otherwise run before the person has chosen."""
+        self._give_queue_back()
+        self.screen.open(picker)
+
+    def _give_queue_back(self) -> None:
         while self.queue:
             self.give_back(self.queue.pop().text)
 

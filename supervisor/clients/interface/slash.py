@@ -15,6 +15,7 @@ from moh.supervisor.clients.interface.picker import Choice, Picker
 from moh.supervisor.clients.interface.session import Session, Submission
 from moh.supervisor.conversations.store import conversations
 from moh.supervisor.errors import UsageError
+from moh.supervisor.providers.model import EFFORTS
 from moh.supervisor.terminal import one_line
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def _resume(session: Session, engine: Engine, query: str) -> None:
     if not saved:
         raise UsageError("this project has no saved conversation yet.")
     choices = [Choice(one.title, partial(choose, one.id), one.updated, id=one.id) for one in saved]
-    session.screen.open(Picker(session.screen, "Open a conversation", choices, query))
+    session.offer(Picker(session.screen, "Open a conversation", choices, query))
 
 
 def _model(session: Session, engine: Engine, provider: str) -> None:
@@ -61,7 +62,8 @@ def _model(session: Session, engine: Engine, provider: str) -> None:
 def _effort(session: Session, engine: Engine, effort: str) -> None:
     if effort:
         engine.set_effort(None if effort.lower() == "default" else effort.lower())
-    session.transcript.say(f"the effort is {engine.effort or 'the default of the model'}")
+    choices = "" if effort else f". /effort takes {', '.join(EFFORTS)} or default."
+    session.transcript.say(f"the effort is {engine.effort or 'the default of the model'}{choices}")
 
 
 async def _compact(session: Session, engine: Engine, focus: str) -> None:

@@ -57,6 +57,7 @@ _OUTPUT_LINES = {"model": 6, "person": 200}
 _LIVE_CHARACTERS = 2000
 _SAID_CHARACTERS = 4000
 _LANGUAGE = re.compile(r"(?:```|~~~) *([\w+#.-]+)")
+_BOLD_LINE = re.compile(r"\*\*([^*]+)\*\*")
 _TODO_STYLES = {"[ ]": PLAIN, "[>]": BOLD, "[x]": DIM}
 _MARKS = {"✓": GOOD, "✕": BAD, "↶": ACCENT, "↷": ACCENT, "+": ACCENT}
 
@@ -122,6 +123,9 @@ def _subagent(progress: Progress, width: int) -> Row:
 
 
 def _reasoning(line: str, width: int) -> list[Row]:
+    """It is not Markdown to moh, but some services head each part with a bold line."""
+    if heading := _BOLD_LINE.fullmatch(line):
+        return paragraph(heading[1], width, f"{DIM} {BOLD}", [(DIM, "  ")])
     return paragraph(line, width, DIM, [(DIM, "  ")])
 
 

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F811
 
+import tempfile
+
 import pytest
 from PIL import Image
 
@@ -49,3 +51,11 @@ def test_an_image_is_attached_as_one(place, endpoint):
     place.moh("run", "build @mock-up.png")
     parts = endpoint.bodies[0]["messages"][-1]["content"]
     assert [part["image_url"]["url"][:15] for part in parts if part["type"] == "image_url"] == ["data:image/png;"]
+
+
+def test_a_file_in_the_persons_tmp_is_not_said_to_be_missing(anywhere):
+    anywhere.record()
+    with tempfile.NamedTemporaryFile(dir="/tmp", suffix=".png") as file:
+        printed = anywhere.moh("run", f"see @{file.name}").stderr
+    assert "Copy the file into the project" in printed
+    assert "No such file" not in printed

@@ -57,10 +57,12 @@ def test_a_plan_is_sent_back_accepted_and_rewound(place, start):
     terminal.until((place.project / "own").exists)
     terminal.until(lambda: terminal.events("tool_result") and "esc interrupts" not in terminal.text)
     terminal.say("go")
-    terminal.asked("First idea")
+    terminal.asked("Accept the plan above?")
+    assert terminal.everything.count("First idea") == 1
     terminal.send(TAB)
     terminal.say("think again")
-    terminal.asked("Second idea")
+    terminal.see("Second idea")
+    terminal.asked("Accept the plan above?")
     terminal.send("y")
     terminal.finished()
     assert "think again" in terminal.events("tool_result")[1]["output"]

@@ -5,6 +5,8 @@
 import re
 import threading
 
+import pytest
+
 from tests.endpoint import endpoint, says  # noqa: F401
 from tests.supervisor.clients.interface.terminal import ENTER, ESC, TAB, ctrl
 
@@ -76,6 +78,24 @@ def test_a_message_behind_a_command_ends_the_turn_and_keeps_its_place(place, end
     assert not (place.project / "pushed").exists()
 
 
+@pytest.mark.parametrize(("command", "title"), [("/resume", "Open a conversation"), ("/rewind", "Go back to before")])
+def test_a_message_behind_a_choice_is_not_sent_before_it_is_made(place, endpoint, start, command, title):
+    typed = threading.Event()
+    endpoint.replies = [lambda: typed.wait(30) and says()]
+    terminal = start()
+    terminal.say("go")
+    terminal.say(command)
+    terminal.say("for later")
+    terminal.see("next: for later")
+    typed.set()
+    terminal.see(title)
+    terminal.send(ESC)
+    terminal.until(lambda: title not in terminal.text and "> for later" in terminal.text)
+    terminal.say(", changed")
+    terminal.finished(2)
+    assert endpoint.told() == "go\ndone\nfor later, changed"
+
+
 def test_the_step_limit_asks(endpoint, start):
     endpoint.replies = [says(("read", {"path": "."})) for _ in range(9)]
     terminal = start("--max-iterations", "2")
@@ -105,13 +125,16 @@ def test_a_skill_is_a_command_and_the_todo_list_is_shown(place, endpoint, start)
     terminal.say(TAB + "v2 @notes")
     terminal.finished()
     assert all(text in endpoint.told(0) for text in ("Tag v2 @notes.", "NOTED"))
-    assert "✓ read notes\n✓ todo 1 of 3 done\n  [x] tag\n  [>] upload\n  [ ] tell" in terminal.everything
+    assert (
+        "✓ skill .agents/skills/ship/SKILL.md\n✓ read notes\n✓ todo 1 of 3 done\n  [x] tag\n  [>] upload\n  [ ] tell"
+        in terminal.everything
+    )
 
 
 def test_the_window_effort_and_reasoning(place, endpoint, start):
     endpoint.serve(place, contextWindow=100_000)
     endpoint.input_tokens = 42_000
-    endpoint.replies = [says(text="long " * 50, thought="first thought\nsecond"), says(text="NOTES")]
+    endpoint.replies = [says(text="long " * 50, thought="first thought\n**second**"), says(text="NOTES")]
     terminal = start("--effort", "low")
     terminal.say("go")
     terminal.finished()
@@ -122,6 +145,8 @@ def test_the_window_effort_and_reasoning(place, endpoint, start):
     terminal.see("summarised earlier messages")
     assert endpoint.told().endswith("dwell on: the tests")
     terminal.until(lambda: "42% full" not in terminal.status)
+    terminal.say("/effort")
+    terminal.see("medium, high")
     terminal.say("/effort huge")
     terminal.see("Choose one of")
     terminal.send(ctrl("u"))
