@@ -14,6 +14,8 @@ from moh.worker.launcher import WorkerProcess
 
 # Starting makes fewer objects than this, and no garbage worth finding, so the collector first runs afterwards.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_START_A_JAIL_AT_ONCE = (None, "run", "exec", "wrap")
+_START_A_JAIL = (*_START_A_JAIL_AT_ONCE, "acp", "mcp", "doctor")
 _OLD_BUILD = (
     "this Python was built for an older Linux, as conda's are, and lacks calls that the sandbox needs. "
     "Install moh with your distribution's Python, or with one from pyenv."
@@ -35,9 +37,9 @@ def _run_command() -> int:
     try:
         if sys.platform != "linux" and args.command != "manual":
             raise Failure(f"its sandbox needs Linux, and this is {sys.platform}. Use a Linux VM, a container or WSL 2.")
-        if args.command in (None, "run", "exec", "wrap"):
-            if not (hasattr(os, "pidfd_open") and hasattr(os, "memfd_create")):
-                raise Failure(_OLD_BUILD)
+        if args.command in _START_A_JAIL and not (hasattr(os, "pidfd_open") and hasattr(os, "memfd_create")):
+            raise Failure(_OLD_BUILD)
+        if args.command in _START_A_JAIL_AT_ONCE:
             args.worker = WorkerProcess()  # It loads on another core while this process does.
         # Only the chosen command is imported, as the others would slow the start.
         code: int = import_module(f"moh.supervisor.commands.{args.command or 'interface'}").main(args)

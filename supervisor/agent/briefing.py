@@ -63,14 +63,14 @@ class Briefing:
     @cached_property
     def _first_facts(self) -> dict[str, str]:
         start = self._journal.history.first_start
-        return self._facts(start.ts, start.branch, start.level, start.rules) if start else self._present_facts()
+        return self.labelled_facts(start.ts, start.branch, start.level, start.rules) if start else self._present_facts()
 
     def _present_facts(self) -> dict[str, str]:
         policy = self._approver.policy
         branch = git_branch(policy.fence.git_dirs)
-        return self._facts(datetime.now(UTC), branch, policy.level, spelled_rules(policy.rules))
+        return self.labelled_facts(datetime.now(UTC), branch, policy.level, spelled_rules(policy.rules))
 
-    def _facts(self, time: datetime, branch: str | None, level: str, rules: Iterable[str]) -> dict[str, str]:
+    def labelled_facts(self, time: datetime, branch: str | None, level: str, rules: Iterable[str]) -> dict[str, str]:
         """As the log would have them, so that they can be compared with what it has."""
         hide = self._journal.redactor.hide
         rules = (hide(valid_text(rule)) for rule in rules if rule not in self._skill_rules)

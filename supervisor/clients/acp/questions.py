@@ -9,7 +9,7 @@ from moh.policy.rules import INSPECT
 from moh.supervisor.clients.acp.calls import diffs_of_preview, title
 from moh.supervisor.clients.acp.markdown import block, document
 from moh.supervisor.clients.acp.messages import Content, DiffBlock, Option, PermissionResult
-from moh.supervisor.clients.interface.question_text import _facts
+from moh.supervisor.clients.interface.question_text import labelled_facts
 from moh.supervisor.gate.client import Always, Answer, Inspect, No, Once, Proposal, Question, Save
 from moh.supervisor.terminal import one_line
 
@@ -35,7 +35,7 @@ def preview(question: Question) -> list[Content | DiffBlock]:
 def content(question: Question, project: str) -> list[Content | DiffBlock]:
     """The whole action, which a title may cut, and in a block of their own the facts that the terminal shows."""
     action = question.action
-    facts = [f"{label:8}{one_line(text)}" for label, text, _ in _facts(question, project)]
+    facts = [f"{label:8}{one_line(text)}" for label, text, _ in labelled_facts(question, project)]
     if question.effect:
         facts.insert(0, f"{'wants':8}to {one_line(question.effect)}")
     shown = preview(question) or [block(action.text if isinstance(action, ShellCommand) else str(action))]

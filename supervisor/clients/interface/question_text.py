@@ -130,7 +130,7 @@ def _lookalikes(text: str) -> str:
     return ", ".join(foreign[:3])
 
 
-def _facts(question: Question, project: str) -> Iterator[tuple[str, str, str]]:
+def labelled_facts(question: Question, project: str) -> Iterator[tuple[str, str, str]]:
     action, verdict, subject = question.action, question.verdict, _subject(question, project)
     if isinstance(action, Proposal):
         return
@@ -175,6 +175,6 @@ def _offers(question: Question) -> Iterator[tuple[str, Row]]:
 
 
 def facts(question: Question, project: str, width: int) -> list[Row]:
-    found = [(label, spelled(text, style)) for label, text, style in _facts(question, project)]
+    found = [(label, spelled(text, style)) for label, text, style in labelled_facts(question, project)]
     found += _offers(question)
     return [row for label, text in found for row in wrap(text, width, [(DIM, label.ljust(_LABEL))])]
