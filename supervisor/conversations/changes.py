@@ -1,5 +1,6 @@
 """Lists of changed files in words, for the model and for people."""
 
+import os
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -16,10 +17,24 @@ def _some(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def _by_folder(names: Sequence[str], most: int) -> list[str]:
+    """Counts the files of a top folder that has too many to name, such as a build's, so that the others are seen."""
+    folders: dict[str, list[str]] = {}
+    for name in names:
+        folders.setdefault(name.partition("/")[0], []).append(name)
+    parts: list[str] = []
+    for files in folders.values():
+        parts += [f"{len(files):,} files in {os.path.commonpath(files)}/"] if len(files) > most else files
+    return parts
+
+
 def listing(event: FilesChanged | Undone, most: int) -> str:
     """Such as `changed a.py, b.py; removed c.py`, with at most that many names of each kind."""
     files = sorted(event.files, key=lambda file: _ORDER.index(file.kind))
-    parts = [f"{kind} {_some([*map(name_of, group)], most)}" for kind, group in groupby(files, lambda file: file.kind)]
+    parts = []
+    for kind, group in groupby(files, lambda file: file.kind):
+        names = [*map(name_of, group)]
+        parts.append(f"{kind} {_some(_by_folder(names, most) if kind == 'added' else names, most)}")
     return "; ".join([*parts, f"{event.more:,} further files"] if event.more else parts)
 
 

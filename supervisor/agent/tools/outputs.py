@@ -4,13 +4,40 @@ Commands can put anything in that folder. So no link is followed, and only a fil
 """
 
 import os
+import re
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 from moh.supervisor.conversations.truncation import KEPT, MAX_WHOLE
 from moh.supervisor.sandbox.command import RunningCommand
 
 _SHARE_OF_SCRATCH = 16  # Saved outputs count toward the limit on scratch space, and take a sixteenth at most.
+_MAX_ERRORS = 10
+_LINE = 300  # Bytes that are shown of an error's line, and the most that is dropped to cut between lines.
+# How compilers, linkers and test runners mark an error. The bare word is also in flags, file names and quoted code.
+_ERROR = re.compile(
+    rb"(?:error|Error|Exception|fatal|panic)(?:\[\w+\]| [A-Z]+\d+)?: |undefined reference"
+    rb"|(?:ERROR(?<!\wERROR)|FAIL(?<!\wFAIL)(?:ED)?|FATAL(?<!\wFATAL))\b"
+)
+
+
+def _gap(whole: bytes) -> tuple[int, int]:
+    """Where the part that is dropped starts and ends."""
+    start, end = KEPT, len(whole) - KEPT
+    return whole.rfind(b"\n", start - _LINE, start) + 1 or start, whole.find(b"\n", end - 1, end + _LINE) + 1 or end
+
+
+def _errors(whole: bytes, start: int, end: int) -> Iterator[str]:
+    """The lines between these offsets that look like errors, numbered as `read` does."""
+    while found := _ERROR.search(whole, start, end):
+        first = whole.rfind(b"\n", 0, found.start()) + 1
+        number = whole.count(b"\n", 0, first) + 1
+        first = max(first, found.start() - _LINE // 2)
+        line = whole[first : first + _LINE].partition(b"\n")[0]
+        yield f"{number}\t{line.decode(errors='ignore')}"
+        start = whole.find(b"\n", found.end()) + 1 or end
 
 
 class Outputs:
@@ -23,15 +50,19 @@ class Outputs:
         if len(whole) <= 2 * KEPT:
             return whole.decode()
         plan, is_whole = command.plan, len(whole) <= MAX_WHOLE + KEPT
+        start, end = _gap(whole)
         try:
             name = self._save(whole, plan.fence.private_tmp, (plan.limits.scratch_mb << 20) // _SHARE_OF_SCRATCH)
             kept = "All of it is" if is_whole else f"Its first {MAX_WHOLE >> 20} MB and its end are"
-            where = f"{kept} in $TMPDIR/{name}; the gap starts at line {whole.count(10, 0, KEPT) + 1}."
+            where = f"{kept} in $TMPDIR/{name}; the gap starts at line {whole.count(10, 0, start) + 1}."
         except OSError as error:
             where = f"It could not be saved: {error.strerror or error}."
-        dropped = f"{len(whole) - 2 * KEPT:,} bytes" if is_whole else f"over {MAX_WHOLE >> 20} MB"
-        head, tail = (end.decode(errors="ignore") for end in (whole[:KEPT], whole[-KEPT:]))
-        return f"{head}\n[... {dropped} of output dropped ...]\n[{where}]\n{tail}"
+        dropped = f"{end - start:,} bytes" if is_whole else f"over {MAX_WHOLE >> 20} MB"
+        notes = [f"[... {dropped} of output dropped ...]", f"[{where}]"]
+        if errors := list(islice(_errors(whole, start, end), _MAX_ERRORS)):
+            notes += ["[The first lines in the gap that look like errors:]", *errors, "[After the gap:]"]
+        head, tail = (part.decode(errors="ignore") for part in (whole[:start], whole[end:]))
+        return "\n".join([head.removesuffix("\n"), *notes, tail])
 
     def _save(self, content: bytes, scratch: str, room: int) -> str:
         if len(content) > room:

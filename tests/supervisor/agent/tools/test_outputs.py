@@ -13,7 +13,7 @@ def test_cut_output_is_kept_whole_with_keys_hidden(anywhere):
     calls += [grep("error", path="$TMPDIR"), bash("sed -n 20001p $TMPDIR/output-* | rev")]
     _, before, cut, found, reversed_line = outputs(anywhere, calls, "--allow", "bash")
     assert before.startswith("0\n")
-    assert "error" not in cut
+    assert "\n20001\terror: [redacted]\n" in cut
     (name,) = re.findall(r"All of it is in \$TMPDIR/(\S+);", cut)
     assert found.endswith(f"/{name}:20001:error: [redacted]")
     assert reversed_line.strip()[::-1] == "error: [redacted]"
@@ -55,3 +55,32 @@ def test_a_job_is_waited_for_until_it_prints_a_text_or_ends(place):
     assert ready == "Job 1: running.\nre\x1b[1mady\n"
     assert ended.startswith("Job 1: exited with code 0.")
     assert at_start == "Job 2: running."
+
+
+def test_errors_in_the_gap_are_shown_with_their_lines(place):
+    noise = ["cc -Werror -DNO_ERROR -c error.c", "  3 | int error;", "use std::error::Error;", "0 errors, 0 failed"]
+    errors = ["a.c:3:1: error: no member", "error[E0308]: types", "a.ts(1,2): error TS2304: name", "KeyError: 'x'"]
+    errors += ["--- FAIL: TestA", "a.c:(.text): undefined reference to `f'", "fatal: error: twice"]
+    place.write("log", "".join(f"{line}\n" for line in noise + errors))
+    floods = ["cat log", "yes 'error: again' | head -99", "printf 'error: %09000d\n' 0", "true"]
+    calls = [bash(f"seq 20000; {each}; seq 20000") for each in floods]
+    mixed, many, wide, none = (re.findall(r"(?m)^\d+\t.*", each) for each in outputs(place, calls, "--allow", "bash"))
+    assert mixed == [f"{number}\t{line}" for number, line in enumerate(errors, 20005)]
+    assert many == [f"{number}\terror: again" for number in range(20001, 20011)]
+    assert wide == ["20001\terror: ".ljust(306, "0")]
+    assert none == []
+
+
+def test_output_is_cut_between_lines_unless_they_are_long(place):
+    calls = [bash("seq -f 'line %06g' 9000 | sed s/e/ee/"), bash("echo a; printf %090000d 0; echo; echo z")]
+    lines, long = outputs(place, calls, "--allow", "bash")
+    shown = [line for line in lines.splitlines() if not line.startswith("[")]
+    assert all(re.fullmatch(r"linee \d{6}", line) for line in shown)
+    assert f"[... {(9000 - len(shown)) * 13:,} bytes of output dropped ...]" in lines
+    assert long.count("0") > 29_000
+
+
+def test_a_folder_of_new_files_does_not_crowd_out_the_others(place):
+    command = "mkdir -p build/obj/{a,b} src; touch build/obj/{a,b}/{1..15}.o src/made.{c,h} z"
+    (told,) = outputs(place, [bash(command)], "--allow", "bash")
+    assert told == "[Files: added 30 files in build/obj/, src/made.c, src/made.h, z.]"
