@@ -11,12 +11,13 @@ from contextlib import suppress
 from typing import NoReturn
 
 from msgspec import Struct, field
-from playwright.sync_api import ElementHandle, Error, FilePayload, Frame, Locator
+from playwright.sync_api import ConsoleMessage, ElementHandle, Error, FilePayload, Frame, Locator
 
 from moh.policy.patterns import ACTING
 from moh.policy.urls import BLANK
 from moh.worker.protocol.steps import MAX_TRANSFER, Aim, AimedFrame, Operate, Operated, Picture, Stale, Text
 from moh.worker.steps.browser.frames import address, focused, wake_empty_frames
+from moh.worker.steps.browser.layout import misfits
 from moh.worker.steps.browser.scripts import evaluate
 from moh.worker.steps.browser.tabs import Tabs
 from moh.worker.steps.failure import StepFailure
@@ -77,6 +78,13 @@ def _picture(screenshot: bytes) -> Picture:
     if len(screenshot) > MAX_TRANSFER:
         raise StepFailure(f"the screenshot is over {MAX_TRANSFER >> 20} MB. Make the window smaller, or save a .jpg")
     return fitted(io.BytesIO(screenshot))
+
+
+def _console_line(message: ConsoleMessage) -> str:
+    line = f"{message.type}: {message.text[:2000]}"
+    # Of a file that failed to load, Chromium gives the address only here.
+    source = message.location["url"] if message.type == "error" else ""
+    return f"{line} at {source[:500]}" if source else line
 
 
 class Operator:
@@ -203,7 +211,7 @@ class Operator:
             case "read":
                 return _found(element).inner_text() if element else page.locator(":root").inner_text()
             case "console":
-                messages = [f"{message.type}: {message.text[:2000]}" for message in page.console_messages()]
+                messages = [_console_line(message) for message in page.console_messages()]
                 errors = [f"uncaught: {(error.stack or error.message)[:2000]}" for error in page.page_errors()]
                 return "\n".join(messages + errors) or "The console is empty."
             case "scroll" if element:
@@ -214,11 +222,17 @@ class Operator:
             case "resize":
                 width, height = map(int, request.text.split("x"))
                 page.set_viewport_size({"width": width, "height": height})
+                self._note_misfits()
                 return f"The window is {width} by {height} pixels."
-            case _ if request.text == "png":
-                return page.screenshot(type="png")
             case _:
+                self._note_misfits()
+                if request.text == "png":
+                    return page.screenshot(type="png")
                 return page.screenshot(type="jpeg", quality=80)
+
+    def _note_misfits(self) -> None:
+        for misfit in misfits(self._tabs.page):
+            self._tabs.note(misfit)
 
     def _act(self, element: Element, request: Operate) -> None:
         tabs, before = self._tabs, self._tabs.moves

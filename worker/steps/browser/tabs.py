@@ -84,7 +84,7 @@ class Tabs:
         notes, self._notes = tuple(self._notes), {}
         return notes
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         if len(self._notes) < _MAX_NOTES:
             self._notes[sendable(text[:500])] = None
 
@@ -112,7 +112,7 @@ class Tabs:
         try:
             self.page.wait_for_load_state(timeout=_LOAD_SECONDS * 1000)
         except Error:
-            self._note("The page has not finished loading.")
+            self.note("The page has not finished loading.")
 
     def _on_document(self, event: Event) -> None:
         self.moves += 1
@@ -132,21 +132,26 @@ class Tabs:
     def _on_crash(self, _: Page) -> None:
         self._crashed = True
 
+    def _on_error(self, _: Error) -> None:
+        """Its text is left to `console`, which is judged as a look."""
+        self.note("The page had an uncaught error: see console.")
+
     def _on_tab(self, page: Page) -> None:
         self._on_arrival(page)
         page.on("framenavigated", self._on_arrival)
         page.on("crash", self._on_crash)
+        page.on("pageerror", self._on_error)
         if self.count > MAX_TABS:
-            self._note(f"A pop-up was closed: there are {MAX_TABS} tabs already.")
+            self.note(f"A pop-up was closed: there are {MAX_TABS} tabs already.")
             with suppress(Error):
                 page.close()
         elif self.count > 1:
-            self._note("A new tab opened, and is the current one. Going back from its first page closes it.")
+            self.note("A new tab opened, and is the current one. Going back from its first page closes it.")
 
     def _on_dialog(self, dialog: Dialog) -> None:
         """The yes to an act covers the page's "Are you sure?"."""
         accepted = self.acting or dialog.type == "beforeunload"
-        self._note(f"The page's {dialog.type} dialog was {'accepted' if accepted else 'dismissed'}: {dialog.message}")
+        self.note(f"The page's {dialog.type} dialog was {'accepted' if accepted else 'dismissed'}: {dialog.message}")
         with suppress(Error):
             dialog.accept(dialog.default_value) if accepted else dialog.dismiss()
 
@@ -160,7 +165,7 @@ class Tabs:
         if self._awaited == {}:
             self._awaited = event
         else:
-            self._note(f"A download was not saved, as only the download action saves one: {event['suggestedFilename']}")
+            self.note(f"A download was not saved, as only the download action saves one: {event['suggestedFilename']}")
 
     def _on_progress(self, event: Event) -> None:
         wanted = self._awaited is not None and self._awaited.get("guid") == event["guid"]

@@ -79,7 +79,32 @@ def test_looking_is_free(moh, visit):
     image = moh.do("screenshot").image
     assert (image["mediaType"], base64.b64decode(image["base64"])[:3]) == ("image/jpeg", b"\xff\xd8\xff")
     assert moh.do("navigate", url=f"{APP}/missing").output.endswith("HTTP 404")
-    assert moh.do("back").output == f"Page: {APP}/"
+    assert moh.do("back").output == f"Page: {APP}/\n[The page had an uncaught error: see console.]"
+
+
+def test_the_console_names_what_failed_to_load(moh, visit):
+    visit("<script src=/absent.js></script>")
+    assert f"(Not Found) at {FREE}/absent.js" in moh.do("console").output
+
+
+def test_an_act_says_that_the_page_threw(moh, visit):
+    ref = visit("<button onclick='null.x'>Bad</button><button>Good</button>")
+    assert "uncaught error" in moh.do("click", ref=ref('"Bad"')).output
+    assert moh.do("click", ref=ref('"Good"')).output == f"Page: {FREE}/"
+
+
+def test_a_narrow_window_tells_what_its_picture_does_not_show(moh, visit):
+    visit("<body style='margin: 0'><p style='width: 700px'>Wide")
+    try:
+        for told in (moh.do("resize", width=375, height=667).output, moh.do("screenshot").output):
+            assert "The page is 700 pixels wide, and overflows the window's 375." in told
+            assert "no viewport <meta>" in told
+        visit("<meta name=viewport content='width=device-width'><p>Fits")
+        assert moh.do("screenshot").output == f"Page: {FREE}/"
+        visit("<p>Fits")
+    finally:
+        wide = moh.do("resize", width=1280, height=720).output
+    assert wide.endswith("1280 by 720 pixels.")
 
 
 def test_each_act_asks_and_names_the_element_and_the_site(moh, site):
