@@ -8,6 +8,7 @@ from unicodedata import normalize
 from moh.worker.steps.reading import BLOCK, MAX_LINE
 
 _LISTED = 20
+_REST_OF_LINE = re.compile(r"[^\S\n]*\n?")
 
 
 def line_at(content: bytes, offset: int) -> int:
@@ -40,7 +41,12 @@ def _other_spelling(text: str, old: str) -> str | None:
     spellings = (r"\s+".join(map(re.escape, normalize(form, old).split())) for form in ("NFC", "NFD"))
     if len(old) > MAX_LINE or not (found := re.search("|".join(spellings), text)):
         return None
-    line, exact = text.count("\n", 0, found.start()) + 1, json.dumps(found[0][: 2 * MAX_LINE])
+    start, end = found.span()
+    if old[0].isspace():  # The difference may be in the indentation, or at the end of the line.
+        start = len(text[:start].rstrip(" \t"))
+    if old[-1].isspace() and (rest := _REST_OF_LINE.match(text, end)):
+        end = rest.end()
+    line, exact = text.count("\n", 0, start) + 1, json.dumps(text[start:end][: 2 * MAX_LINE])
     return f"Line {line} has it with other white space or accents, which are, as JSON: {exact}"
 
 

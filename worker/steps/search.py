@@ -60,7 +60,7 @@ def search(request: Search, plan: Plan, finder: Finder | None) -> Text:
         complaints = errors.read()
     # It also ends with 2 for a file that it could not open.
     if not more and code not in (0, 1) and not (code == 2 and "(os error " in complaints):
-        raise StepFailure(complaints[:1000].strip() or "ripgrep was ended before it was done")
+        raise StepFailure(_explained(complaints))
     unreadable = {_joined(folder, path) for path in _UNREADABLE.findall(complaints)}
     skipped += sum(1 for path in unreadable.difference(secret) if wanted(path))
     lines = list(_lines(sorted(found[:MAX_LINES]), plan.cwd, grouped=request.context > 0)) or ["[No match.]"]
@@ -74,6 +74,11 @@ def search(request: Search, plan: Plan, finder: Finder | None) -> Text:
         others = f" and {len(secret) - _MAX_NAMED} more" if len(secret) > _MAX_NAMED else ""
         lines.append(f"[Skipped, as they may hold secrets: {names}{others}. Reading one asks the person.]")
     return Text("\n".join(lines))
+
+
+def _explained(complaints: str) -> str:
+    text = complaints[:1000].strip().rstrip(".") or "ripgrep was ended before it was done"
+    return f"{text}. This tool takes no flags: for that, run rg with bash" if "Consider enabling" in text else text
 
 
 def _listed(blocks: Iterator[bytes], folder: str, wanted: Selector) -> Iterator[Hit]:

@@ -92,3 +92,10 @@ def test_tmpdir_does_not_lead_into_a_project_that_lies_in_tmp():
         place = Place(Path(folder))
         outputs(place, [write(f"$TMPDIR/{place.project.relative_to('/tmp')}/new", "x")])
         assert not (place.project / "new").exists()
+
+
+def test_a_miss_shows_the_white_space_at_the_ends_of_the_text(place):
+    place.write("Makefile", "all:\n\tcc a.c  \n\n")
+    calls = [edit("Makefile", old, "x") for old in ("    cc a.c", "cc a.c\n", "cc  a.c")]
+    shown = [each.partition("as JSON: ")[2] for each in outputs(place, calls, "--allow", "edit")]
+    assert shown == [r'"\tcc a.c".', r'"cc a.c  \n".', '"cc a.c".']

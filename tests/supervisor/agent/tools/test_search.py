@@ -127,3 +127,9 @@ def test_grep_shows_lines_of_context(place):
     assert found.split("\n") == [
         *("a-1-1-a", "a-1:2:hit", "a-1-3-b", "--", "a-1-5-d", "a-1:6:hit", "--", "b:1:hit", "b:2:hit")
     ]
+
+
+def test_ripgreps_advice_to_add_a_flag_says_where_one_can_be_given(place):
+    *flags, unclosed = outputs(place, [grep("a(?!b)"), grep(r"a\nb"), grep("(")])
+    assert all("This tool takes no flags: for that, run rg with bash" in each for each in flags)
+    assert "flags" not in unclosed
