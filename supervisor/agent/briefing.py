@@ -24,8 +24,8 @@ from moh.supervisor.settings.values import Settings
 _PLAN_FIRST = "Plan first"
 _PLANNING = {
     True: (
-        "on. You can only read, and run commands that only look; any change is refused. Study the task, then hand in "
-        "your plan with the plan tool."
+        "on. You can only read, and run commands that only look; any change is refused. A command can build or test "
+        "on a copy in $TMPDIR. Study the task, then hand in your plan with the plan tool."
     ),
     False: "off",
 }
