@@ -189,7 +189,7 @@ class Prompt(View):
             *self._rows[self._top : self._top + self._page],
             clip(self._position(), inner),
             *self._pinned,
-            [],
+            *([[]] if self._pinned or self._position() else []),
             *self._legend(inner, wait <= 0),
         ]
         return [[], *(_BAR + row for row in rows), self._draft_row(width, now)], []

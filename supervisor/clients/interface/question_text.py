@@ -31,7 +31,6 @@ from moh.supervisor.gate.client import Proposal, Question
 from moh.supervisor.gate.effects import meaning_of_answers
 
 MARKED = f"{WARN} bold underline"
-_LABEL = 8  # Columns.
 _FEW_ROWS = 6  # Up to here, marks are also drawn as carets, which need no colour.
 _LEAST_COMMAND, _MOST_COMMAND = 16, 50  # Columns for a command in a title.
 
@@ -116,7 +115,7 @@ def body(question: Question, project: str, width: int) -> list[Row]:
     if isinstance(question.action, ShellCommand):
         return _command(question.action.text, question.verdict.spans, width)
     if isinstance(question.action, Proposal):
-        return wrap(spelled(question.verdict.reason), width, [(DIM, "then".ljust(_LABEL))])
+        return wrap(spelled(question.verdict.reason), width)
     if question.diff:
         return diff_rows(question.diff, width)
     return exactly(spelled(_subject(question, project), BOLD), width, [(DIM, "→ ")])
@@ -177,4 +176,4 @@ def _offers(question: Question) -> Iterator[tuple[str, Row]]:
 def facts(question: Question, project: str, width: int) -> list[Row]:
     found = [(label, spelled(text, style)) for label, text, style in labelled_facts(question, project)]
     found += _offers(question)
-    return [row for label, text in found for row in wrap(text, width, [(DIM, label.ljust(_LABEL))])]
+    return [row for label, text in found for row in wrap(text, width, [(DIM, label.ljust(8))])]
