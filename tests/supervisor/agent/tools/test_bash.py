@@ -1,3 +1,4 @@
+from tests.endpoint import endpoint, says  # noqa: F401
 from tests.supervisor.agent.tools.using import bash, job, outputs, results, sleepers
 
 
@@ -110,3 +111,12 @@ def test_malformed_arguments_go_back_to_the_model(place):
     ]
     for (call, expected), output in zip(cases, outputs(place, [c for c, _ in cases], "--auto-accept"), strict=True):
         assert expected in output, str(call)[:100]
+
+
+def test_a_planning_model_is_told_where_it_can_try_a_build(place, endpoint):  # noqa: F811
+    place.write("a", "old\n")
+    endpoint.replies = [says(bash("cp a $TMPDIR/copy && sed -i s/old/tried/ $TMPDIR/copy && rev $TMPDIR/copy"))]
+    endpoint.replies += [says(("plan", {"text": "Go"}))]
+    place.moh("run", "--plan", "go")
+    assert "on a copy in $TMPDIR" in endpoint.told(0)
+    assert "deirt" in endpoint.told(1)
