@@ -57,7 +57,15 @@ class Publish(Struct, frozen=True):
         return f"net:localhost:{self.port}"
 
 
-Action = ShellCommand | FileAccess | Fetch | Browse | Connect | Publish
+class McpCall(Struct, frozen=True):
+    server: str
+    tool: str  # As the server names it.
+
+    def __str__(self) -> str:
+        return f"mcp:{self.server}/{self.tool}"
+
+
+Action = ShellCommand | FileAccess | Fetch | Browse | Connect | Publish | McpCall
 
 
 class PathFact(Struct, frozen=True):

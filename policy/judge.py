@@ -11,9 +11,10 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from moh.policy import scratch
-from moh.policy.actions import Action, FileAccess, PathFact, ShellCommand
+from moh.policy.actions import Action, FileAccess, McpCall, PathFact, ShellCommand
 from moh.policy.fence import Fence
 from moh.policy.files import FileJudge, is_usable
+from moh.policy.mcp import judge_call
 from moh.policy.network import NetworkJudge
 from moh.policy.rules import INSPECT, BadRule, Effect, Origin, Rule, check_rule, parse_rule, split_asks
 from moh.policy.shell.judge import ShellJudge
@@ -108,4 +109,6 @@ class Policy:
             return self._shell.judge(action, facts)
         if isinstance(action, FileAccess):
             return self._files.judge(action, facts)
+        if isinstance(action, McpCall):
+            return judge_call(self._plain, self.level, action)
         return self._network.judge(action, own_server)

@@ -22,6 +22,7 @@ LOOKING = ("navigate", "snapshot", "read", "console", "scroll", "back", "screens
 ACTING = ("click", "type", "select", "press", "upload", "download", "evaluate")
 ANY_HOST = "*"
 PRIVATE = "private"
+MCP_TOOL = r"[A-Za-z0-9_.:/-]{1,128}"
 ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\["\\]|\\(?![$`]))*+"|\\.""")
@@ -97,7 +98,11 @@ class Pages(Struct, frozen=True, tag=True):
     glob: Glob = Glob((), deep=True)
 
 
-Pattern = Words | Paths | Hosts | Pages
+class McpNames(Struct, frozen=True, tag=True):
+    names: tuple[str, ...]  # An MCP server's, and perhaps that of one of its tools.
+
+
+Pattern = Words | Paths | Hosts | Pages | McpNames
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
@@ -184,6 +189,14 @@ def parse_browsing(text: str, denying: bool) -> Pages:
     check_verb(verb)
     pages = parse_pages(url.strip(), denying) if url else Pages()
     return replace(pages, verb=verb)
+
+
+def parse_server_tools(text: str, denying: bool) -> McpNames:
+    server, slash, tool = text.partition("/")
+    is_server = re.fullmatch(r"[A-Za-z0-9_.-]+", server) and "__" not in server
+    if not is_server or (slash and not re.fullmatch(MCP_TOOL, tool)):
+        raise ValueError("write `mcp:SERVER` or `mcp:SERVER/TOOL`, with no wildcard or list; `moh mcp` shows the names")
+    return McpNames((server, tool) if slash else (server,))
 
 
 def check_verb(verb: str) -> None:

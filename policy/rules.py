@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moh.policy import addresses, patterns
-from moh.policy.actions import Action, Browse, Connect, Fetch, FileAccess, ShellCommand
+from moh.policy.actions import Action, Browse, Connect, Fetch, FileAccess, McpCall, ShellCommand
 from moh.policy.fence import Fence, within
 from moh.policy.patterns import Hosts, Paths, Pattern
 
@@ -23,6 +23,7 @@ _PARSERS: dict[str, Callable[[str, bool], Pattern]] = {
     "fetch": patterns.parse_pages,
     "browser": patterns.parse_browsing,
     "net": patterns.parse_hosts,
+    "mcp": patterns.parse_server_tools,
 }
 INSPECT = "inspect"  # Any command, for as long as it only looks. It takes no pattern.
 TOOLS = tuple(_PARSERS)
@@ -122,7 +123,7 @@ def normalise(path: str) -> str:
 
 
 def reaches_past_fence(rule: Rule, fence: Fence) -> bool:
-    """Whether this allows a private address or a path outside the project."""
+    """Whether this allows a private address, a path outside the project or an MCP server's tool."""
     pattern = rule.pattern
     if rule.effect is not Effect.ALLOW:
         return False
@@ -132,7 +133,7 @@ def reaches_past_fence(rule: Rule, fence: Fence) -> bool:
         if pattern.is_range:
             return addresses.scope_of(pattern.host) is not addresses.Scope.PUBLIC
         return pattern.host == patterns.PRIVATE or pattern.host.rpartition(".")[2] == addresses.LOCALHOST
-    return rule.tool == "read"
+    return rule.tool in ("read", "mcp")
 
 
 def check_rule(rule: Rule, fence: Fence) -> None:
@@ -179,6 +180,11 @@ def parse_action(text: str, cwd: str, home: str) -> Action:
                 if not url:
                     raise ValueError(f"name the page, as in `browser:{verb} https://example.com/`")
                 return Browse(verb, url.strip())
+            case "mcp":
+                names = patterns.parse_server_tools(subject.strip(), denying=False).names
+                if len(names) < 2:
+                    raise ValueError(f"name the tool, as in `mcp:{names[0]}/TOOL`")
+                return McpCall(*names)
             case _:
                 host, port = addresses.split_port(subject.strip())
                 addresses.parse_host(host)
@@ -195,6 +201,8 @@ def _split(text: str) -> tuple[str, str | None]:
     name = re.split(r"[\s(]", tool)[0].lower()
     if name == INSPECT:
         raise ValueError(f"`{INSPECT}` is a rule by itself, for every command")
+    if "__" in name:
+        raise ValueError("an MCP server's tool is written like `mcp:SERVER/TOOL`")
     if name in ("glob", "grep"):
         raise ValueError(f"`{name}` is judged as `read`; write `read` or `read:PATH`")
     if name in TOOLS and name != tool.lower():

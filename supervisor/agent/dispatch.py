@@ -138,7 +138,14 @@ class ToolDispatcher:
             text += "\n"
         text += "\n".join(f"[{note}]" for note in notes)
         result = ToolResult(
-            call.id, call.tool.name, output.status, text, output.exit_code, call.duration_ms, output.image
+            call.id,
+            call.tool.name,
+            output.status,
+            text,
+            output.exit_code,
+            call.duration_ms,
+            output.image,
+            output.more_images,
         )
         return self._journal.add(result)
 

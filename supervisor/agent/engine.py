@@ -44,6 +44,8 @@ from moh.supervisor.providers.model import EFFORTS, Model
 from moh.supervisor.providers.services import model_secrets
 from moh.supervisor.sandbox.jail import JailContext
 from moh.supervisor.sandbox.jails import Jails
+from moh.supervisor.sandbox.mcp.context import ServerContext
+from moh.supervisor.sandbox.mcp.variables import tokens_of
 from moh.supervisor.sandbox.monitor import Monitor
 from moh.supervisor.sandbox.sandbox import Sandbox
 from moh.supervisor.sandbox.setup import SandboxSetup
@@ -56,6 +58,7 @@ from moh.worker.protocol.plan import Guarantee
 if TYPE_CHECKING:
     from moh.supervisor.agent.loop import Agent
     from moh.supervisor.agent.skills import Skill
+    from moh.supervisor.agent.tools.mcp import ServerTools
 
 PERSONS_SECONDS = 3600  # The timeout of the person's own commands.
 
@@ -84,6 +87,7 @@ class Engine:
         self._approver = wiring.approver
         monitor = Monitor(wiring.approver, journal, self._client, nursery, setup.secrets.edge)
         self._jail_context = JailContext(monitor, wiring.verify, wiring.redeem, redactor, nursery)
+        self.server_tools = self._server_tools(setup, monitor, nursery) if settings.mcp_servers else None
         jobs = Jobs(nursery)
         self.undoing = Undoing(journal, jails, jobs)
         self._dispatcher = ToolDispatcher(
@@ -96,6 +100,14 @@ class Engine:
         self._agent: Agent | None = None
         # Allow rules that would have covered what was refused in the turn, or the person's call, that ended last.
         self.remedies: tuple[str, ...] = ()
+
+    def _server_tools(self, setup: SandboxSetup, monitor: Monitor, nursery: trio.Nursery) -> "ServerTools":
+        # Imported late: a conversation with no MCP server starts sooner without them.
+        from moh.supervisor.agent.tools.mcp import ServerTools
+
+        return ServerTools(
+            ServerContext(setup, self._jails, self._wiring.gate.servers, monitor, self._journal, nursery)
+        )
 
     def _policy(self, level: Level, newly_saved: Iterable[Rule] = ()) -> Policy:
         """With the rules of the settings, and those that the person has added to the conversation."""
@@ -116,6 +128,7 @@ class Engine:
             from moh.supervisor.agent.subagents import parent_agent
 
             self._agent = parent_agent(self._settings, self._journal, self._dispatcher, self._client, self._approver)
+            self._agent.tools.outside = self.server_tools
         return self._agent
 
     async def start(self, model: Model | None, *, warm: bool) -> None:
@@ -140,9 +153,13 @@ class Engine:
             self._notices.append("sandbox.auditPrograms has no effect, as moh cannot see programs start here")
         for notice in self._notices:
             self._journal.record(Notice(notice))
+        if self.server_tools and warm:
+            self.server_tools.start_soon()
 
     async def close(self) -> None:
         with trio.CancelScope(shield=True):
+            if self.server_tools:
+                await self.server_tools.close()
             await self._wiring.close()
             await self._jails.close()
             for model in self._models:
@@ -301,6 +318,7 @@ async def open_engine(
     saved = None if resume is None else store.find(state, project, resume)
     setup = setup or SandboxSetup(settings, worker)
     secrets = model_secrets(settings) | {secret.value for secret in setup.secrets.vault.secrets}
+    secrets |= set(tokens_of(settings.mcp_servers))
     log, past = Log.resume(saved.path, secrets) if saved else (Log.create(state, project, secrets), [])
     with closing(log), _reporting_hash(log, client), ungrouped():
         async with trio.open_nursery() as nursery:

@@ -159,6 +159,8 @@ class Agent:
     async def _prepare(self, model: Model, steps: list[Step]) -> None:
         """Brings the history up to date for a request. Each part takes time, in which a message may come."""
         while True:
+            if self.tools.outside:
+                await self.tools.outside.settle(model.window)
             await self.briefing.update(self._touched)
             self._touched = []
             window = model.window

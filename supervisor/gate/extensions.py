@@ -13,7 +13,7 @@ from typing import Literal
 import msgspec
 import trio
 
-from moh.policy.actions import Action, Browse, Connect, Fetch, FileAccess, PathFact, Publish, ShellCommand
+from moh.policy.actions import Action, Browse, Connect, Fetch, FileAccess, McpCall, PathFact, Publish, ShellCommand
 from moh.policy.verdicts import Decision, Verdict
 from moh.supervisor.conversations.truncation import HeadAndTail
 from moh.supervisor.errors import Failure
@@ -47,6 +47,8 @@ def _as_json(action: Action, facts: Mapping[str, PathFact]) -> dict[str, object]
             return {"tool": "net", "host": action.host, "port": action.port, "address": action.address}
         case Publish():
             return {"tool": "net", "host": "localhost", "port": action.port, "address": None}
+        case McpCall():
+            return {"tool": "mcp", "server": action.server, "name": action.tool}
 
 
 class _Fault(Exception):

@@ -18,7 +18,7 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.gate.clearance import Clearance, Isolation
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox import plans
-from moh.supervisor.sandbox.jail import Jail, JailContext, Runner
+from moh.supervisor.sandbox.jail import Jail, JailContext, JailObserver, Runner
 from moh.supervisor.sandbox.setup import SandboxSetup, new_scratch
 from moh.supervisor.sandbox.undo import UndoStore, turn_name
 from moh.worker.launcher import WorkerProcess
@@ -49,6 +49,7 @@ class Jails:
         self._unready: set[Jail] = set()
         self._watching_folder = False
         self._retired: list[Jail] = []  # Former main jails, kept for their jobs.
+        self._servers: list[Jail] = []
         self._searched_at = -math.inf
 
     @property
@@ -63,7 +64,7 @@ class Jails:
                 "ended. Put it back, or start moh again in the folder that you mean."
             )
         self._setup.refresh()
-        if search and self._fenced:
+        if search and (self._fenced or self._servers):
             self._setup.find_secret_files()
             self._searched_at = trio.current_time()
         for jail in self._all:
@@ -81,12 +82,16 @@ class Jails:
         return not {*plan.secret_files, *plan.masked} <= {*jail.plan.secret_files, *jail.plan.masked}
 
     async def _retire_outdated(self) -> None:
-        """Later steps get a new main jail. The old one lasts for as long as anything runs in it."""
+        """Later steps get a new main jail. The old one lasts for as long as anything runs in it.
+
+        An MCP server's jail is ended, and its next call starts another.
+        """
         if (main := self._main.get(self._fenced)) and self._is_outdated(main):
             self._retired.append(self._main.pop(self._fenced))
         unused = [jail for jail in self._retired if jail.runners.issubset(self._idle)]
         self._retired = [jail for jail in self._retired if jail not in unused]
-        for jail in unused:
+        self._servers = [jail for jail in self._servers if jail.alive]
+        for jail in (*unused, *filter(self._is_outdated, self._servers)):
             await jail.close()
 
     def _note_written(self, report: Wrote) -> None:
@@ -145,12 +150,16 @@ class Jails:
             for wider in [jail for jail in self._all if not jail.plan.fenced and jail not in self._unready]:
                 await wider.close()
 
-    async def _start(self, plan: Plan, started_for: Clearance[StepRequest] | None = None) -> Jail:
-        jail = Jail(plan, WorkerProcess(), self._context, self._note_written, started_for)
+    async def _start(
+        self, plan: Plan, started_for: Clearance[StepRequest] | None = None, observer: JailObserver | None = None
+    ) -> Jail:
+        """A jail with an `observer` of its own has a loopback of its own too."""
+        context = replace(self._context, observer=observer) if observer else self._context
+        jail = Jail(plan, WorkerProcess(), context, self._note_written, started_for)
         self._all = [*(other for other in self._all if other.alive), jail]
         self._unready.add(jail)
         try:
-            _, namespaces = await jail.started(self._namespaces if plan.online else [])
+            _, namespaces = await jail.started(self._namespaces if plan.online and not observer else [])
         except BaseException:
             jail.hang_up()
             raise
@@ -187,6 +196,18 @@ class Jails:
             self._watching_folder = True
             self._nursery.start_soon(self._watch_folder)
         return runner
+
+    async def start_server(self, clearance: Clearance[StepRequest], plan: Plan, observer: JailObserver) -> Runner:
+        """The runner of an MCP server's jail. The caller must close it."""
+        self._context.verify(clearance)
+        jail = await self._start(plan, clearance, observer)
+        self._servers.append(jail)
+        await jail.begin_turn(self._turn or turn_name(self._conversation))  # It may write as it starts.
+        return await jail.runner(clearance.step)
+
+    async def before_server_call(self) -> None:
+        await self.refresh(search=trio.current_time() - self._searched_at > _FRESH_SECONDS)
+        await self._begin_turn()
 
     def _isolated_plan(self, isolation: Isolation) -> Plan:
         """The browser does not see the project, so its reads need no pause."""

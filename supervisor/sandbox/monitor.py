@@ -53,7 +53,7 @@ def _is_loopback(dial: Dial) -> bool:
     return False
 
 
-def _proxy_for(dial: Dial) -> str | None:
+def proxy_for(dial: Dial) -> str | None:
     """The proxy that curl would choose, with port 80 taken as http and any other as https. A look-up gets any."""
     if not any(name.lower().endswith("_proxy") for name in os.environ) or _is_loopback(dial):
         return None
@@ -142,7 +142,7 @@ class Monitor:
             if not await self._passes_inspect(step, action):
                 return Permit(dial.id, allowed=False)
         if dial.port is None and decision is not Decision.DENY:  # The connection that follows is what is judged.
-            proxy, undecided = _proxy_for(dial), decision is Decision.ASK
+            proxy, undecided = proxy_for(dial), decision is Decision.ASK
             allowed = bool(proxy) or undecided or self._record_contact(step, action)  # Only then is the name sent out.
             return Permit(dial.id, allowed, proxy, undecided)
         if decision is not Decision.ALLOW and not dial.listeners and _is_loopback(dial):
@@ -157,7 +157,7 @@ class Monitor:
                         if step.connections[key]:  # The grant names it.
                             self._logged.setdefault(step, set()).add(str(action))
         allowed = step.connections.get(key, False) and self._record_contact(step, action)
-        return Permit(dial.id, allowed, _proxy_for(dial) if allowed else None)
+        return Permit(dial.id, allowed, proxy_for(dial) if allowed else None)
 
     def hand_over(self, step: Step, report: Handover, ends: tuple[socket.socket, socket.socket]) -> None:
         if self._edge is None:

@@ -35,11 +35,13 @@ class Secrets:
         self._settings = settings
         self.vault = Vault()
         self.notices: list[str] = []
+        self.named: dict[str, Secret] = {}  # Those of the settings, by their variables.
         self._placeholders: dict[str, str] = {}
         for setting in settings.secrets:
             try:
                 secret = Secret(setting.env, _checked(_value(setting, settings.project)), setting.audience)
                 self._placeholders[setting.env] = self.vault.keep(secret)
+                self.named.setdefault(setting.env, secret)
             except _NoValue as why:
                 if setting.is_flag:
                     raise UsageError(f"--secret {setting.env}: {why}.") from None
@@ -47,12 +49,7 @@ class Secrets:
 
     @cached_property
     def _trusted_edge(self) -> "TrustedEdge | None":
-        if not self.vault.secrets:
-            return None
-        from moh.supervisor.secrets.trust import open_edge  # Late: cryptography is slow to load.
-
-        java = find_program("java", self._settings.project)
-        return open_edge(self.vault, self._settings.folders.cache, java)
+        return edge_for(self.vault, self._settings)
 
     @property
     def edge(self) -> "Edge | None":
@@ -63,6 +60,15 @@ class Secrets:
         if self._trusted_edge is None:
             return plan
         return self._trusted_edge.added_to(replace(plan, env=plan.env | self._placeholders))
+
+
+def edge_for(vault: Vault, settings: Settings) -> "TrustedEdge | None":
+    if not vault.secrets:
+        return None
+    from moh.supervisor.secrets.trust import open_edge  # Late: cryptography is slow to load.
+
+    java = find_program("java", settings.project)
+    return open_edge(vault, settings.folders.cache, java)
 
 
 def _value(setting: SecretSetting, project: str) -> str:

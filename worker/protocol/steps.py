@@ -1,12 +1,14 @@
 """The messages on a runner's socket: a step's request and its reply."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+from moh.policy.patterns import MCP_TOOL
 from moh.worker.protocol.frames import Message
 
 MAX_TRANSFER = 20 << 20  # Of an upload or a download, which fits a frame as Base64.
+MAX_TOOLS = 2000  # Of one MCP server.
 ABSENT, UNREADABLE = "absent", "unreadable"  # The versions of a file whose content has no hash.
 DRAFT_SUFFIX = ".moh-draft"  # Of a file that is written whole, and then renamed.
 BETWEEN_EDITS = "\n======== next edit ========\n"
@@ -102,9 +104,37 @@ class Proceed(Message, frozen=True):
     allowed: bool
 
 
+class StartServer(Message, frozen=True):
+    """An MCP server, by its command or its address. The reply is a ToolList."""
+
+    version: str  # moh's.
+    command: tuple[str, ...] = ()
+    cwd: str = "/"
+    env: tuple[tuple[str, str], ...] = ()
+    url: str | None = None
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+class ServerTool(Struct, frozen=True):
+    name: Annotated[str, Meta(pattern=rf"\A{MCP_TOOL}\Z")]
+    description: str
+    schema: dict[str, Any]
+    is_portable: bool  # Every model service takes its schema.
+
+
+class CallTool(Message, frozen=True):
+    tool: ServerTool  # As it was cleared. If the server now lists it otherwise, the reply is a ToolList.
+    arguments: dict[str, Any]
+
+
+class CancelCall(Message, frozen=True):
+    """It has no reply of its own. The call gets its one reply either way."""
+
+
+ServerRequest = StartServer | CallTool | CancelCall
 BrowserRequest = StartBrowser | Aim | Describe | Operate | Proceed
 FileRequest = ReadFile | ChangeFile | Search | ReadBytes | WriteBytes
-StepRequest = RunShell | FileRequest | FetchPage | BrowserRequest
+StepRequest = RunShell | FileRequest | FetchPage | BrowserRequest | ServerRequest
 
 
 class Exited(Message, frozen=True):
@@ -196,11 +226,28 @@ class Operated(Message, frozen=True):
 
 
 class Broken(Message, frozen=True):
-    """The browser is of no more use."""
+    """The browser, or an MCP server, is of no more use."""
 
     why: str
 
 
+class ToolList(Message, frozen=True):
+    tools: Annotated[tuple[ServerTool, ...], Meta(max_length=MAX_TOOLS)]
+
+
+class CallProgress(Message, frozen=True):
+    """Any number may come before a call's reply."""
+
+    text: str
+
+
+class Called(Message, frozen=True):
+    text: str
+    pictures: tuple[Picture, ...]
+    is_error: bool
+
+
+ServerReply = ToolList | CallProgress | Called
 BrowserReply = AimedFrame | Navigating | Operated | Broken
 FileReply = Excerpt | LinePart | Picture | Preview | Changed | Bytes
-StepReply = Exited | Text | Stale | Failed | FileReply | Page | PageRedirect | BrowserReply
+StepReply = Exited | Text | Stale | Failed | FileReply | Page | PageRedirect | BrowserReply | ServerReply

@@ -1,4 +1,4 @@
-"""From a request to the step that does it. The web's steps load on first use, as their libraries are slow to import."""
+"""From a request to the step that does it. Those with libraries that are slow to import load on first use."""
 
 from moh.worker.process.runner import StepContext
 from moh.worker.protocol.steps import (
@@ -11,6 +11,7 @@ from moh.worker.protocol.steps import (
     RunShell,
     Search,
     StartBrowser,
+    StartServer,
     StepReply,
     StepRequest,
     WriteBytes,
@@ -48,8 +49,13 @@ def perform(context: StepContext, request: StepRequest) -> StepReply | None:
 
                 serve(context.channel, request.chromium)
                 return None
+            case StartServer():
+                from moh.worker.steps.mcp.serve import serve as serve_mcp
+
+                serve_mcp(context.channel, request)
+                return None
             case _:
-                return Failed("this runner has no browser")
+                return Failed("this runner has no browser or server")
     except StepFailure as failure:
         return Failed(str(failure))
     except OSError as error:

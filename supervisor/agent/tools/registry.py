@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -17,10 +17,23 @@ class BadCall(Exception):
     """The message is for the model."""
 
 
+class OutsideTools(Protocol):
+    """Tools that other programs define."""
+
+    specs: list[ToolSpec]
+
+    async def settle(self, window: int | None) -> None:
+        """Fixes `specs`, before the first request. `window` is the model's, in tokens."""
+
+    def parse(self, call: Call) -> Tool | None:
+        """None if the call is for none of them."""
+
+
 class ToolRegistry:
     def __init__(self, tools: Iterable[type[Tool]]) -> None:
         self._tools: dict[str, type[Tool]] = {}
         self._specs: list[ToolSpec] | None = None
+        self.outside: OutsideTools | None = None
         for tool in tools:
             self.add(tool)
 
@@ -34,18 +47,23 @@ class ToolRegistry:
         self._specs = None
 
     def without(self, *names: str) -> "ToolRegistry":
-        return ToolRegistry(tool for name, tool in self._tools.items() if name not in names)
+        fewer = ToolRegistry(tool for name, tool in self._tools.items() if name not in names)
+        fewer.outside = self.outside
+        return fewer
 
     def specs(self) -> list[ToolSpec]:
         if self._specs is None:
             references, schemas = msgspec.json.schema_components(self._tools.values(), ref_template="{name}")
             pairs = zip(self._tools.values(), references, strict=True)
             self._specs = [_spec(tool, reference, schemas) for tool, reference in pairs]
-        return self._specs
+        return self._specs + self.outside.specs if self.outside else self._specs
 
     def parse(self, call: Call) -> Tool:
         if (tool := self._tools.get(call.name)) is None:
-            raise BadCall(f"There is no tool {call.name[:100]!r}. The tools are: {', '.join(self._tools)}.")
+            if self.outside and (parsed := self.outside.parse(call)):
+                return parsed
+            names = ", ".join(each.name for each in self.specs())
+            raise BadCall(f"There is no tool {call.name[:100]!r}. The tools are: {names}.")
         try:
             given = msgspec.json.decode(call.arguments or "{}", type=dict[str, Any])
             return msgspec.convert(_without_blanks(tool, given), tool, strict=False)  # Models write "5" for 5.

@@ -38,6 +38,7 @@ class ToolOutput(Struct, frozen=True):
     status: Status = "ok"
     exit_code: int | None = None
     image: Image | None = None
+    more_images: tuple[Image, ...] = ()
 
 
 class Tool(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):

@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterator
 from itertools import groupby
 
-from moh.policy.actions import Browse, Connect, Fetch, FileAccess, Publish, ShellCommand
+from moh.policy.actions import Browse, Connect, Fetch, FileAccess, McpCall, Publish, ShellCommand
 from moh.policy.fence import within
 from moh.policy.rules import INSPECT
 from moh.supervisor.clients.interface.diffs import diff_rows
@@ -57,6 +57,8 @@ def _asked(question: Question, project: str) -> str:
             return "Fetch this page?"
         case Browse():
             return "Act on this page?"
+        case McpCall():
+            return "Call this tool of an MCP server?"
         case Connect():
             return "Allow this connection?"
         case Publish():
@@ -78,6 +80,8 @@ def _subject(question: Question, project: str) -> str:
             return url
         case Browse(verb, url):
             return f"{verb} {url}"
+        case McpCall(server, tool):
+            return f"{server}/{tool}"
         case Connect() | Publish():
             return str(question.action).removeprefix("net:")
 

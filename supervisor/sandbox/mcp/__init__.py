@@ -1,0 +1,1 @@
+"""MCP servers: what each is started with, its jail, and its life."""

@@ -1,0 +1,124 @@
+"""Planning one server's jail, and how the server is started in it.
+
+Guarantees: it reads the project, the system and what its `sandbox` key names, and changes only its own home, its
+scratch space and what that key names. It gets nothing that the settings give to commands.
+Does not: protect a server whose code lies in the project from the commands that change the project.
+"""
+
+import os
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from msgspec.structs import astuple, replace
+
+from moh.policy.fence import within
+from moh.policy.patterns import Words
+from moh.policy.rules import Rule, reaches_past_fence
+from moh.supervisor.errors import Failure
+from moh.supervisor.sandbox import plans
+from moh.supervisor.sandbox.fence import own_code
+from moh.supervisor.secrets.vault import Vault
+from moh.supervisor.settings.records import digest
+from moh.supervisor.settings.values import McpServer, SandboxSettings, Settings
+from moh.worker.protocol.plan import Plan
+from moh.worker.protocol.steps import StartServer
+
+_LEADING_TO_CODE = ("PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LD_LIBRARY_PATH", "PATH")
+
+
+def server_plan(server: McpServer, settings: Settings, main: Plan, scratch: str, vault: Vault) -> Plan:
+    """`main` is the plan of the commands' jail."""
+    project = settings.project
+    home = f"{main.fence.private_home}-mcp-{digest(os.fsencode(f'{server.source}/{server.name}'))[:12]}"
+    fence = replace(main.fence, private_home=home, private_tmp=scratch)
+    read, write = ([_resolved(path, project) for path in paths] for paths in (server.read, server.write))
+    commands = settings.sandbox
+    sandbox = SandboxSettings(
+        read=(*read, *write, *_code_of(server, project)),
+        limits=commands.limits,
+        waive=commands.waive,
+        audit_programs=commands.audit_programs,
+    )
+    rules = tuple(rule for rule in settings.rules if not (reaches_past_fence(rule, fence) or _stops(rule, server)))
+    plan = plans.fenced_plan(replace(settings, sandbox=sandbox, rules=rules), fence, vault, [])
+    writes_project = any(within(path, project) or within(project, path) for path in write)
+    for path in write:
+        if within(path, project) and not os.path.lexists(path):
+            raise Failure(f"{path}, which its sandbox.write names, is not there. Make it first")
+    # Each new worker runs moh's own code before it is confined. In the project, the fence protects it.
+    code = {os.path.realpath(path) for path in own_code()}
+    kept = [path for path in code if not within(path, project) and any(within(path, each) for each in write)]
+    own = [path for path in astuple(settings.folders) if any(within(path, root) for root in plan.readable)]
+    if inside := next((path for path in write if any(within(path, each) for each in (*own, *kept))), None):
+        raise Failure(f"its sandbox.write names {inside}, which is moh's own")
+    return replace(
+        plan,
+        cwd="/",  # So that no file of the project is imported by accident.
+        env=plan.env if _is_the_projects(server, project) else _without_project(plan.env, project),
+        readable=(*plan.readable, *(path for path in plan.writable if path != home), *kept),
+        writable=(home, *write),
+        hidden=tuple(dict.fromkeys([*plan.hidden, *own])),
+        undo_store=plan.undo_store if writes_project else None,
+        secret_files=main.secret_files,
+        masked=main.masked,
+        tips=main.tips,
+    )
+
+
+def start_request(server: McpServer, plan: Plan) -> StartServer:
+    """A server of the person's own starts in its home, where nothing that a command wrote can pass for its code."""
+    project, home = plan.fence.project, plan.fence.private_home
+    if server.url:
+        return StartServer(version("moh"), url=server.url, headers=server.headers)
+    program, *arguments = (os.path.expanduser(word) for word in server.command)
+    if server.cwd or _is_the_projects(server, project):
+        cwd = _resolved(server.cwd or ".", project)
+        if os.path.basename(program) == "npx" and {"-y", "--yes"} & set(arguments):
+            arguments = ["--prefix", home, *arguments]  # Or it would prefer the project's node_modules and .npmrc.
+    else:
+        cwd = home
+        program, *arguments = (
+            os.path.normpath(f"{project}/{word}") if word.partition("/")[0] == "." else word
+            for word in (program, *arguments)
+        )
+    return StartServer(version("moh"), command=(program, *arguments), cwd=cwd, env=server.env)
+
+
+def _is_the_projects(server: McpServer, project: str) -> bool:
+    return server.source in (f"{project}/moh.json", f"{project}/.mcp.json")
+
+
+def _resolved(written: str, project: str) -> str:
+    path = os.path.normpath(os.path.join(project, os.path.expanduser(written)))
+    resolved = os.path.realpath(path)
+    if within(path, project) and resolved != path:  # Commands can make links there, and so could choose the target.
+        raise Failure(f"{path} leads through a link in the project. Name its target in the server's settings")
+    return resolved
+
+
+def _code_of(server: McpServer, project: str) -> Iterator[str]:
+    """The files that its command names, each with the virtual environment or the node_modules that it lies in."""
+    for path in map(os.path.expanduser, server.command):
+        if os.path.isabs(path) and os.path.isfile(path) and not within(os.path.normpath(path), project):
+            yield path
+            if os.path.isfile(f"{(above := os.path.dirname(os.path.dirname(path)))}/pyvenv.cfg"):
+                yield above
+            before, found, _ = os.path.realpath(path).partition("/node_modules/")
+            if found:
+                yield f"{before}/node_modules"
+
+
+def _stops(rule: Rule, server: McpServer) -> bool:
+    """A rule about all commands, or about the server's own program, is not meant for the start of a server."""
+    if rule.tool != "bash" or not server.command:
+        return False
+    return not isinstance(rule.pattern, Words) or rule.pattern.words == (os.path.basename(server.command[0]),)
+
+
+def _without_project(env: dict[str, str], project: str) -> dict[str, str]:
+    def outside(paths: str) -> str:
+        entries = (entry for entry in paths.split(":") if os.path.isabs(entry))
+        return ":".join(entry for entry in entries if not within(os.path.realpath(entry), project))
+
+    cleaned = env | {name: outside(env[name]) for name in _LEADING_TO_CODE if name in env}
+    return {name: value for name, value in cleaned.items() if value or name not in _LEADING_TO_CODE}
