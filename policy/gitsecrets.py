@@ -18,7 +18,7 @@ from moh.policy.gitconfig import Piece
 from moh.policy.secrets import PLACEHOLDER, placeholder
 
 # Most runs need few of these, so they are compiled when first used.
-_ADDRESS = r"""(?P<scheme>\w+://)(?P<login>[^/\s"]+)@(?P<host>[^/\s"'?#]*)"""
+_ADDRESS = r"""\b(?P<scheme>\w+://)(?P<login>[^/\s"]+)@(?P<host>[^/\s"'?#]*)"""
 _SECRET_NAME = r"pass(?:wd|word|phrase)?|token|secret|credentials?|(?:api|access|private|auth)[-_]?key|oauth"
 _SECRET_HEADER = r"(?i)auth|token|key|secret|cookie|pass|jwt|session|credential|signature"
 _LOOKS_RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20}"
@@ -68,7 +68,7 @@ class Masking:
     def __init__(self, path: str) -> None:
         self._path = path
         self.found: list[Credential] = []
-        self._values: dict[str, list[str]] = {}
+        self._values: dict[str, dict[str, int]] = {}  # By key, each value with its number.
 
     def text(self, text: str) -> str:
         if is_log(self._path):
@@ -129,7 +129,8 @@ class Masking:
         if name == "extraheader":
             return self._header(key, value)
         if name.endswith("proxy") and "@" in value:
-            return re.sub(r"(?<=:)(?!//).+(?=@)", lambda found: self._hide(key, found[0]), value)
+            login, _, host = value.rpartition("@")
+            return re.sub(r"(?<=:)(?!//).+", lambda found: self._hide(key, found[0]), login) + f"@{host}"
         if is_helper(key):
             is_plain = re.fullmatch(_PLAIN_HELPER, value, re.DOTALL) and not re.search(_LOOKS_RANDOM, value)
             return self._free_text(key, value) if is_plain else self._hide(key, value)
@@ -195,11 +196,9 @@ class Masking:
     def _hide(self, key: str, value: str, address: str | None = None) -> str:
         if not value or PLACEHOLDER.fullmatch(value.removeprefix("# ")):
             return value.removeprefix("# ")
-        values = self._values.setdefault(key, [])
+        values = self._values.setdefault(key, {})
         is_new = value not in values
-        if is_new:
-            values.append(value)
-        number = values.index(value)
+        number = values.setdefault(value, len(values))
         name = f"{key} in {self._path}" + (f" ({number + 1})" if number else "")
         if is_new:
             self.found.append(Credential(name, value, address))

@@ -16,6 +16,7 @@ from moh.worker.protocol.undo import WorkTree
 
 SYSTEM_CONFIG = "/etc/gitconfig"
 _MAX_DEPTH, _MAX_INCLUDES = 4, 10  # Of includes and of submodules; of includes in one file.
+_MAX_LINKS = 40  # As the kernel's.
 _MAX_PACKED_REFS = 64 << 20
 _MAX_TIPS, _MAX_LOOSE_TIPS = 1000, 100  # In all; of each kind of ref.
 _OBJECT_NAME = r"(?m)^(?:[0-9a-f]{64}|[0-9a-f]{40})\b"
@@ -122,8 +123,8 @@ def user_settings(git_dirs: Sequence[str]) -> dict[str, str]:
     return dict(each for path in (*system_configs(), *user_configs()) for each in effective_settings(path, git_dirs))
 
 
-def user_ignores(settings: Mapping[str, str]) -> str:
-    return read_text(os.path.expanduser(settings.get("core.excludesfile") or xdg_file("ignore")))
+def ignore_file(settings: Mapping[str, str]) -> str:
+    return os.path.expanduser(settings.get("core.excludesfile") or xdg_file("ignore"))
 
 
 def work_tree_of(project: str) -> WorkTree:
@@ -132,7 +133,8 @@ def work_tree_of(project: str) -> WorkTree:
     common = _named_in(f"{git_dir}/commondir") or git_dir
     settings = user_settings([git_dir]) | dict(effective_settings(f"{common}/config", [git_dir]))
     algorithm = "sha256" if settings.get("extensions.objectformat") == "sha256" else "sha1"
-    return WorkTree(top, git_dir, algorithm, f"{user_ignores(settings)}\n{read_text(f'{common}/info/exclude')}")
+    ignores = map(read_text, (ignore_file(settings), f"{common}/info/exclude"))
+    return WorkTree(top, git_dir, algorithm, "\n".join(ignores))
 
 
 def _stamp(path: str, listed: bool) -> tuple[object, ...]:
@@ -161,6 +163,8 @@ class Repository:
         self._stamps: dict[tuple[str, bool], tuple[object, ...]] = {}
         usual = [SYSTEM_CONFIG, xdg_file("config"), os.path.expanduser("~/.gitconfig")]  # Another shell may use these.
         self._global = self._configs(*filter(None, dict.fromkeys([*usual, *system_configs(), *user_configs()])))
+        for path, _ in self._global:  # The project may be the person's dot files, and need be no repository.
+            self._protect(path)
         self._add(top, top, 0)
         self._add_linked_settings(top)
 
@@ -224,7 +228,13 @@ class Repository:
                 self.named += [real for path in paths if (real := os.path.realpath(path)) != path]
 
     def _protect(self, path: str) -> None:
+        """Also each link on the way from the path to the file."""
         self.protected += [path, os.path.realpath(path)]
+        for _ in range(_MAX_LINKS):
+            if not os.path.islink(path):
+                break
+            folder, name = os.path.split(os.path.join(os.path.dirname(path), os.readlink(path)))
+            self.protected.append(path := os.path.normpath(os.path.join(os.path.realpath(folder), name)))
 
 
 def _points_back(git_dir: str, common: str, tree: str) -> bool:

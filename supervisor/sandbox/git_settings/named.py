@@ -4,10 +4,11 @@ import os
 import re
 from contextlib import suppress
 
-from moh.policy.fence import within
+from moh.policy.fence import Fence, within
 from moh.policy.gitsecrets import is_command
 from moh.supervisor.sandbox import git
 from moh.supervisor.sandbox.textfile import read_text
+from moh.supervisor.sandbox.toolchains import ReadablePaths
 
 _FILES = (
     *("core.hookspath", "core.attributesfile", "core.excludesfile", "init.templatedir", "commit.template"),
@@ -24,8 +25,8 @@ def _is_private_key(path: str) -> bool:
 
 
 class NamedFiles:
-    def __init__(self, home: str) -> None:
-        self._home = home
+    def __init__(self, fence: Fence) -> None:
+        self._fence, self._home = fence, fence.home
         self.readable: list[str] = []
         self.programs: list[str] = []
 
@@ -38,8 +39,15 @@ class NamedFiles:
         if key == "user.signingkey" and os.path.isabs(value):
             return self._public_key(value)
         if key in _FILES or key.endswith(_FILE_ENDINGS):
+            if os.path.isabs(value) and within(real := os.path.realpath(value), self._fence.project):
+                return real  # Commands do not see a link that leads there from the person's home.
             self.add(value)
         return value
+
+    def is_out_of_reach(self, path: str) -> bool:
+        """Whether the file exists, and no command can have chosen where the path leads."""
+        writable = (self._fence.project, self._fence.private_home, *self._fence.git_dirs)
+        return os.path.isabs(path) and all(ReadablePaths(folder, self._home).resolve(path) for folder in writable)
 
     def add(self, path: str) -> None:
         if not os.path.isabs(path):

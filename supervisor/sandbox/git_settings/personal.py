@@ -55,7 +55,7 @@ def _refusing(key: str) -> str:
 class PersonalSettings:
     def __init__(self, fence: Fence, project: RepositorySettings) -> None:
         self._fence, self._project = fence, project
-        self.named = NamedFiles(fence.home)
+        self.named = NamedFiles(fence)
         self.settings: Settings = []  # As the person wrote them, under any condition that may hold.
         self.credentials: list[Credential] = []
         self.masked: list[str] = []
@@ -65,17 +65,18 @@ class PersonalSettings:
         own = [each for path in git.user_configs() for each in self._file(path)]
         self._carry_environment()
         self.seeds[".gitconfig"] = gitconfig.text_of([*_DEFAULTS, *self._implied(project.settings), *own])
-        self.seeds[".gitignore"] = git.user_ignores(git.user_settings(fence.git_dirs))
+        ignores = git.ignore_file(git.user_settings(fence.git_dirs))
+        self.seeds[".gitignore"] = read_text(ignores) if self.named.is_out_of_reach(ignores) else ""
         if "GIT_CONFIG_GLOBAL" in os.environ:
             self.env["GIT_CONFIG_GLOBAL"] = f"{fence.private_home}/.gitconfig"
 
     def _implied(self, project_settings: Settings) -> Settings:
         """What git finds under the person's home with no setting, and what signing needs."""
         implied = []
-        if os.path.isfile(attributes := git.xdg_file("attributes")):
-            self.named.add(attributes)
-            implied.append(("core.attributesFile", attributes))
-            implied += [each for each in self._system if each[0] == "core.attributesfile"]
+        for key, name in (("core.attributesfile", "attributes"), ("core.excludesfile", "ignore")):
+            if os.path.isfile(path := git.xdg_file(name)):
+                implied.append((key, self.named.follow(key, path)))
+                implied += [each for each in self._system if each[0] == key]
         if signing.is_set_up([*self.settings, *project_settings]):
             implied += signing.SETTINGS
         formats = [value for key, value in (*self.settings, *project_settings) if key == "gpg.format"]

@@ -16,7 +16,7 @@ from moh.policy.gitsecrets import Credential, Masking
 from moh.supervisor.sandbox import git
 from moh.supervisor.sandbox.textfile import read_text
 
-_MAX_FILES, _MAX_LOG = 1000, 16 << 20
+_MAX_FILES, _MAX_LOG, _MAX_ALL_LOGS = 1000, 16 << 20, 64 << 20
 # Other programs' files have the same format, and some have a `core`, a `user` or an `http` too.
 _GITS_OWN = (
     r"(?:url|remote|branch|submodule|filter|includeif|diff|merge|difftool|mergetool)\..+\..+|include\.path"
@@ -31,7 +31,8 @@ _GITS_OWN = (
 
 def _folders_in(folder: str) -> list[str]:
     with suppress(OSError):
-        return [entry.path for entry in os.scandir(folder) if entry.is_dir(follow_symlinks=False)]
+        if not os.path.islink(folder):
+            return [entry.path for entry in os.scandir(folder) if entry.is_dir(follow_symlinks=False)]
     return []
 
 
@@ -55,6 +56,7 @@ class RepositorySettings:
     def __init__(self, fence: Fence) -> None:
         self._fence = fence
         self._seen: set[str] = set()
+        self._size_of_logs = 0
         self.settings: list[tuple[str, str]] = []  # Of the top repository.
         self.remotes: list[str] = []  # The addresses of its remotes, but for those that commands added.
         self.credentials: list[Credential] = []
@@ -128,9 +130,16 @@ class RepositorySettings:
                 self._mask_log(path)
 
     def _mask_log(self, path: str) -> None:
+        """One that is too large to search is taken to hold a token."""
+        if not os.path.isfile(path) or os.path.realpath(path) != path:
+            return
+        self._size_of_logs += (size := os.path.getsize(path))
+        if size > _MAX_LOG or self._size_of_logs > _MAX_ALL_LOGS:
+            self.masked.append(path)
+            return
         text = read_text(path, _MAX_LOG)
         logins = "\n".join(f"https{login}" for login in set(re.findall(r"://[^/\s]+@", text)))
-        if logins and Masking(path).text(logins) != logins and os.path.realpath(path) == path:
+        if logins and Masking(path).text(logins) != logins:
             self.masked.append(path)
 
 

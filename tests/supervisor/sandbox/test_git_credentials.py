@@ -230,3 +230,27 @@ def test_a_token_in_a_nested_repository_or_one_that_comes_later_is_hidden_and_ke
     assert TOKEN not in seen and len(PLACEHOLDER.findall(seen)) == 2, seen
     kept = (anywhere.project / "deep/inner/.git/config").read_text()
     assert TOKEN in kept and "name = Me" in kept
+
+
+def test_no_link_in_a_git_folder_is_searched(place, planned):
+    place.host(f"mkdir {place.outside}/a; touch {place.outside}/a/config; ln -s {place.outside} .git/modules")
+    assert not planned()[0].stand_ins
+
+
+def test_logs_past_a_total_size_are_masked_unread(place, planned):
+    place.host("mkdir -p .git/logs/refs/heads; cd .git/logs/refs/heads; truncate -s 16M {1..9}")
+    assert 0 < len(planned()[0].masked) < 9
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("config", f"[user]\nname = {'a' * 900_000} @ ://"),
+        ("config", f"[http]\nproxy = @{':' * 900_000}"),
+        ("logs/HEAD", "".join(f"https://a:{number}@\n" for number in range(200_000))),
+    ],
+    ids=["word", "proxy", "log"],
+)
+def test_moh_starts_whatever_text_is_in_a_git_folder(place, name, text):
+    place.write(f".git/{name}", text)
+    assert place.exec("true").returncode == 0

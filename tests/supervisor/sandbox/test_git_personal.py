@@ -190,3 +190,34 @@ def test_npm_install_runs_a_prepare_script_like_huskys(anywhere):
     before = anywhere.host(f"{install}; tail .husky/_/*")
     assert is_quiet(anywhere.exec(install))
     assert anywhere.host("tail .husky/_/*") == before
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "git config --global core.excludesFile .gitignore",
+        'mkdir -p ~/.config/git; ln -s "$PWD/.gitignore" ~/.config/git/ignore',
+        'ln -s "$PWD/.gitignore" ~/ignore; git config --global core.excludesFile "~/ignore"',
+    ],
+)
+def test_a_list_of_ignores_in_the_project_applies_and_cannot_lead_out(anywhere, setup):
+    anywhere.host(f"echo canary | tee ~/private >.env; echo '*.no' >.gitignore; {setup}")
+    expect(anywhere, works=["cd $TMPDIR; git init -q; cp $OLDPWD/.gitignore .; git check-ignore a.no"])
+    for target in (f"{anywhere.home}/private", ".env"):
+        anywhere.host(f"ln -sf {target} .gitignore")
+        assert "canary" not in anywhere.exec("cat ~/.gitignore", "--deny", "read:.env").stdout
+
+
+def test_hooks_and_ignores_that_are_linked_into_the_project_apply(anywhere):
+    anywhere.host(r"""mkdir -p hooks ~/.config/git; printf '#!/bin/sh\nexit 1\n' >hooks/pre-commit; chmod +x hooks/*
+    ln -s "$PWD/hooks" ~/hooks; git config --global core.hooksPath '~/hooks'
+    echo '*.no' >ignore; ln -s "$PWD/ignore" ~/.config/git/ignore""")
+    expect(anywhere, works=["git check-ignore a.no"], fails=["git commit --allow-empty -m a"])
+
+
+@pytest.mark.parametrize("setup", ["", "rm -r .git"])
+def test_the_way_to_the_persons_config_through_the_project_is_protected(anywhere, setup):
+    anywhere.host(f'mv ~/.gitconfig real; ln -s real between; ln -s "$PWD/between" ~/.gitconfig; {setup}')
+    done = anywhere.exec(f"ln -sf {anywhere.home}/private between; ln -sf {anywhere.home}/private real; touch other")
+    assert os.path.realpath(anywhere.home / ".gitconfig") == f"{anywhere.project}/real", done.stderr
+    assert (anywhere.project / "other").exists()
