@@ -15,8 +15,11 @@ from moh.policy.globs import ANY_DEPTH, Glob
 from moh.policy.patterns import Paths
 from moh.policy.precedence import is_untrusted_allow
 from moh.policy.rules import folder_of, reaches_past_fence
-from moh.supervisor.sandbox.home.logins import COPIED, LOGINS
-from moh.supervisor.sandbox.toolchains import is_credential_file, names_in
+from moh.supervisor.sandbox import git
+from moh.supervisor.sandbox.home.logins import COPIED, LOGIN_VARIABLES, LOGINS
+from moh.supervisor.sandbox.home.places import Places
+from moh.supervisor.sandbox.home.sources import Sources
+from moh.supervisor.sandbox.toolchains import ReadablePaths, is_credential_file, names_in
 from moh.supervisor.settings.values import Settings
 
 _MAX_MATCHES, _MAX_VISITS = 500, 20_000  # Of one rule. Each match is a mount or a Landlock rule.
@@ -51,6 +54,19 @@ def _matches(folder: str, glob: Glob, closed: list[str]) -> Iterator[str]:
     raise _TooMany
 
 
+def _credential_files(fence: Fence) -> list[str]:
+    """At their usual places, and where the person's settings have moved them."""
+    places = Places(fence)
+    sources = Sources(fence, places, ReadablePaths(fence.project, fence.home))
+    paths = [
+        *(path for name in (*LOGINS, *COPIED) for path in (f"{fence.home}/{name}", places.outside(name))),
+        *(source.path for source in sources.found if source.name),
+        *(path for top in git.user_configs() for path, _ in git.config_files(top)),
+        *(path for name in LOGIN_VARIABLES for path in os.environ.get(name, "").split(":")),
+    ]
+    return [path for path in dict.fromkeys(paths) if os.path.isabs(path) and path != "/dev/null"]
+
+
 def opened_by_rules(settings: Settings, fence: Fence, notices: list[str]) -> Opened:
     """Adds to `notices` each rule that matches too much to be followed."""
     rules = [
@@ -62,7 +78,7 @@ def opened_by_rules(settings: Settings, fence: Fence, notices: list[str]) -> Ope
     if not rules:
         return Opened([], [])
     folders = settings.folders
-    private = [folders.config, folders.state, folders.cache, *(f"{fence.home}/{name}" for name in (*LOGINS, *COPIED))]
+    private = [folders.config, folders.state, folders.cache, *_credential_files(fence)]
     private = [real for path in private if not within(real := os.path.realpath(path), fence.project)]
     readable: list[str] = []
     for text, paths in rules:

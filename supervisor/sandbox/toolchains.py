@@ -36,7 +36,7 @@ _MARKS_OF_A_PROJECT = (".git", ".hg", ".svn", ".jj", "moh.json")
 _CREDENTIALS = (
     *(".env", ".netrc", ".git-credentials", ".git/config", ".npmrc", "etc/npmrc", "pip.conf", ".pypirc"),
     *(".condarc", "condarc", "condarc.d", "conda-meta/state", "pkgs/urls.txt", "credentials", "credentials.toml"),
-    "pipx_metadata.json",
+    *("pipx_metadata.json", "etc/conda/activate.d/env_vars.sh", "bin/postactivate"),
 )
 _HOLD_MORE_PREFIXES = ("envs", "versions", "versions/node")
 _MAX_LINKS = 40

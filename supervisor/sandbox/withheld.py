@@ -15,7 +15,7 @@ from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox.devices import may_be_let_in
 from moh.supervisor.sandbox.home.credentials import names_credential
 from moh.supervisor.sandbox.home.logins import AGENTS, COPIED, LOGINS
-from moh.supervisor.sandbox.home.tools import WRITTEN
+from moh.supervisor.sandbox.home.tools import SOUGHT_ABOVE, WRITTEN
 from moh.supervisor.settings.folders import folders
 from moh.worker.protocol.control import Miss
 from moh.worker.protocol.plan import DEVICES, Plan
@@ -146,6 +146,8 @@ def _is_usual(path: str, fence: Fence) -> bool:
     folder, name = os.path.split(path)
     if within(fence.project, path) or path in _USUAL_IN_SYSTEM:
         return True
+    if folder != fence.home and any(within(each, name) for each in SOUGHT_ABOVE):  # They may name an index.
+        return False
     return within(fence.project, folder) and bool(_USUAL_ABOVE.fullmatch(name))
 
 
@@ -176,6 +178,8 @@ def block_of(path: str, fence: Fence) -> Block:
         return f"{what}, as it holds keys", "add the ssh or gpg agent's socket to sandbox.sockets in the settings"
     if any(within(path, f"{fence.home}/{name}") for name in LOGINS):
         return f"{what}, as it holds credentials", "name the token under secrets in the settings"
+    if (name := path.removeprefix(f"{fence.home}/")) in COPIED:
+        return f"{what}, as it may hold credentials", f"use ~/{name}, which is a copy without them"
     if may_be_let_in(path) or (path.startswith("/dev/") and os.path.isdir(path)):
         return f"using the device {shown}: outside the sandbox's fence", "add it to sandbox.devices in the settings"
     if within(path, "/dev"):

@@ -16,11 +16,12 @@ from moh.supervisor.secrets.vault import Secret, Vault
 
 ADDRESS = re.compile(r"(?<![\w+/])([a-zA-Z][\w+]*:)?//(?:([^/\s]*)@)?([^/\s,|?#]+)([^\s,|?#]*)(\?[^\s,|#]*)?")
 _CREDENTIAL = re.compile(
-    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTHORIZATION|HEADERS?(?:_|$)|(?:KEY|AUTH|IDENT)(?:_|$)|KEYFILE"
-    r"|(?:^|_)(?:PASS|PWD|PAT|OTP|GOAUTH)(?:_|$)|CLIENT_?CERT"
+    r"TOKEN(?!IZER)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTHORIZATION|HEADERS?(?:_|$)|(?:KEY|AUTH|IDENT)(?:_|$)|KEYFILE"
+    r"|(?<!BY)(?<!COM)(?:PASS|PWD?|PAT|OTP)(?:_|$)|CLIENT_?CERT"
 )
 # These stand beside a credential, or say where it comes from.
-_BESIDE_ONE = re.compile(r".*(?:_ID|NAME|USER|URL|INDEX|REGISTRY|SERVER|SERVICE|SCHEME|PROVIDERS?|AUTH_TYPE|MIRROROF)")
+_BESIDE_ONE = re.compile(r".*(?:_ID|NAME|USER|SCHEME|PROVIDERS?|AUTH_TYPE|MIRROROF)|PATCH_.*")
+_PLACE = re.compile(r".*(?:URL|INDEX|REGISTRY|SERVER|SERVICE)")
 _RANDOM = re.compile(r"(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]{16}|[a-zA-Z\d]{24}")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PORTS = {"https": (443,), "http": (80,), "": (443, 80)}
@@ -30,8 +31,10 @@ def name_of(keys: Iterable[str]) -> str:
     return re.sub(r"[^A-Z0-9]+", "_", "_".join(keys).upper()).strip("_")
 
 
-def names_credential(name: str) -> bool:
-    return bool(_CREDENTIAL.search(name)) and not _BESIDE_ONE.fullmatch(name)
+def names_credential(name: str, value: str = "/") -> bool:
+    """`@auth0:registry` holds an address, and `pypi-token.my-registry` does not."""
+    is_place = "/" in value and _PLACE.fullmatch(name)
+    return bool(_CREDENTIAL.search(name)) and not _BESIDE_ONE.fullmatch(name) and not is_place
 
 
 def looks_random(word: str) -> bool:

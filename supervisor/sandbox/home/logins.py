@@ -12,6 +12,8 @@ LOGINS = (
     *(".password-store", ".local/share/keyrings", ".config/op", ".config/sops", ".cache/huggingface/token"),
     *(".mozilla", ".config/google-chrome", ".config/chromium", ".claude/.credentials.json", ".codex/auth.json"),
 )
+# Variables that name such a file or folder, or several.
+LOGIN_VARIABLES = ("NETRC", "GNUPGHOME", "KUBECONFIG", "DOCKER_CONFIG", "AWS_SHARED_CREDENTIALS_FILE", "PGPASSFILE")
 # Settings that may hold one. Commands get copies with the credentials taken out.
 COPIED = (
     *(".gitconfig", ".config/git/config"),

@@ -8,13 +8,12 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
-from netrc import NetrcParseError, netrc
 from typing import Any
 from urllib.parse import unquote
 
 from moh.policy.fence import Fence, within
 from moh.policy.secrets import PLACEHOLDER
-from moh.supervisor.sandbox.home import formats
+from moh.supervisor.sandbox.home import formats, netrc
 from moh.supervisor.sandbox.home.credentials import (
     ADDRESS,
     Credentials,
@@ -23,7 +22,7 @@ from moh.supervisor.sandbox.home.credentials import (
     names_credential,
     sites_of,
 )
-from moh.supervisor.sandbox.home.formats import Keys, Tree, rewritten
+from moh.supervisor.sandbox.home.formats import Keys, Tree, leaves, rewritten
 from moh.supervisor.sandbox.home.places import Places
 from moh.supervisor.sandbox.home.sources import (
     AUTHORITY,
@@ -54,6 +53,7 @@ _NO_ADDRESS = (
 class ToolSettings:
     def __init__(self, fence: Fence, places: Places, reach: ReadablePaths) -> None:
         self._places, self._reach, self._sources = places, reach, Sources(fence, places, reach)
+        self._project = fence.project
         self.files: dict[str, str] = {}  # By their paths in the private home.
         self.stand_ins: dict[str, bytes] = {}  # For files of the system's.
         self.env, self.notices = dict(self._sources.env), list(self._sources.notices)
@@ -64,7 +64,9 @@ class ToolSettings:
         credentials = Credentials(vault, self._sources.authorities)
         credentials.trust_for([site for _, _, address in self._sources.addresses() for site in sites_of(address)])
         trees = [self._cleaned(source, credentials) for source in self._sources.found]
-        self._pass_netrc(credentials)
+        logins = self._reach.resolve(self._places.expanded(os.environ.get("NETRC") or "~/.netrc"), noting=False)
+        if logins and (text := netrc.copy_of(logins, self._project, self._sources, credentials, self.notices)):
+            self.files[".netrc"] = text
         for name in SCRIPTS:
             path = self._places.outside(name)
             if (os.path.isfile(path) or names_in(path)) and not any(within(path, each) for each in let_in):
@@ -91,11 +93,13 @@ class ToolSettings:
         if source.tree is None:
             self.notices.append(f"{source.path} cannot be parsed, so its tool fails in the sandbox. Mend the file.")
             return {}
-        tree = rewritten(source.tree, partial(self._value, source, credentials)) or {}
+        # The items of a list share their keys, so the whole list goes.
+        barred = {keys for keys, value in leaves(source.tree) if _announces_credential(str(value))}
+        tree = rewritten(source.tree, partial(self._value, source, credentials, barred)) or {}
         return dict(_with_clean_keys(tree, credentials))
 
-    def _value(self, source: ToolSource, credentials: Credentials, keys: Keys, value: Any) -> Any:
-        if is_named(PROXY, keys):
+    def _value(self, source: ToolSource, credentials: Credentials, barred: set[Keys], keys: Keys, value: Any) -> Any:
+        if not keys or is_named(PROXY, keys):
             return None
         if value in (None, True, False, "", "true", "false"):
             return value
@@ -105,8 +109,10 @@ class ToolSettings:
         )
         is_bundlers = keys[-1].startswith("BUNDLE_") and host_in(keys)
         try:
-            if is_bundlers or names_credential(name):
+            if is_bundlers or names_credential(name, expanded(str(value))):
                 return self._credential(source, credentials, keys, str(value))
+            if keys in barred:
+                return None
             return self._plain(credentials, keys, value) if isinstance(value, str) else value
         except ValueError:
             self.notices.append(
@@ -150,49 +156,26 @@ class ToolSettings:
             return " ".join(words) if words[1:] or not words else words[0]
         if is_named(_WRITTEN, keys) and value.startswith("/"):
             return ":".join(map(self._places.writable, value.split(":")))
-        words = re.split(r"(\s+)", value)
-        # After an option such as `--token`, the next word is the credential.
-        if any(re.fullmatch(r"--[\w-]+", word) and names_credential(name_of([word])) for word in words):
-            return None
-        if is_named(".*_(?:ID|MIRROROF|REPLACE_WITH)", keys):  # It names an index, however oddly.
+        if is_named(".*_(?:ID|MIRROROF|REPLACE_WITH)|PATCH_.*_REV", keys):  # It is a name, however odd.
             return value
+        words = re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+|\s+""", value)
         kept = "".join(word for word in words if not _is_held_back(word))
         return kept if kept.strip() else None
 
-    def _pass_netrc(self, credentials: Credentials) -> None:
-        """Only the entries for the hosts of indexes. Go fetches private modules from the hosts in their names."""
-        path = self._places.expanded(os.environ.get("NETRC") or "~/.netrc")
-        if not os.path.isfile(path) or not (real := self._reach.resolve(path, noting=False)):
-            return
-        try:
-            entries = netrc(real).hosts
-        except (NetrcParseError, OSError, UnicodeError):
-            self.notices.append(f"{path} cannot be parsed, so no index gets its credential from there. Mend the file.")
-            return
-        addresses = [address for _, _, address in self._sources.addresses()]
-        private = (value for _, keys, value in self._sources.texts() if keys[-1] in ("GOPRIVATE", "GONOPROXY"))
-        addresses += [f"https://{each}" for value in private for each in value.split(",")]
-        lines = []
-        for host, (user, _, password) in entries.items():
-            sites = tuple({site: 0 for each in addresses for site in sites_of(each) if site.host == host.lower()})
-            if not sites:
-                continue
-            try:
-                user, _, password = credentials.keep_pair(user, password, sites).partition(":")
-                lines.append(f"machine {host} login {user or 'token'}{password and f' password {password}'}\n")
-            except ValueError:
-                self.notices.append(f"{path}: the password for {host} is too short to be kept secret, and is left out.")
-        if lines:
-            self.files[".netrc"] = "".join(lines)
+
+def _announces_credential(text: str) -> bool:
+    """After `Bearer`, or an option such as `--token`, the next word is one."""
+    options = (word for word in text.split() if re.fullmatch(r"--[\w-]+", word))
+    return any(names_credential(name_of([word])) for word in options) or bool(re.search(r"\b(?:Bearer|Basic) ", text))
 
 
 def _is_held_back(word: str) -> bool:
     """For a value, or one word of a list of options such as `-Dhttp.proxyHost=proxy`."""
-    option, sign, _ = word.partition("=")
-    if sign and "//" not in option and (names_credential(name_of([option])) or is_named(PROXY, (option,))):
+    options = re.findall(r"""(?:^|[;\s"'])([\w.:+-]+)=""", word)  # A database's address has several.
+    if any(names_credential(name_of([option])) or is_named(PROXY, (option,)) for option in options):
         return True
     rest = PLACEHOLDER.sub("", ADDRESS.sub("", word))
-    return looks_random(rest) or bool(re.search(r":[^/@]*@", rest))
+    return looks_random(rest) or bool(re.search(r":(?:\w+/)?[^/@]*@", rest))
 
 
 def _unless_authority(keys: Keys, value: Any) -> Any:

@@ -15,11 +15,7 @@ from moh.policy.fence import Fence, within
 from moh.policy.secrets import Site
 from moh.supervisor.sandbox.environment import search_path
 from moh.supervisor.sandbox.home import formats
-from moh.supervisor.sandbox.home.credentials import (
-    ADDRESS,
-    name_of,
-    sites_of,
-)
+from moh.supervisor.sandbox.home.credentials import ADDRESS, name_of, sites_of
 from moh.supervisor.sandbox.home.formats import Keys, Tree, leaves, rewritten
 from moh.supervisor.sandbox.home.places import Places
 from moh.supervisor.sandbox.home.tools import TOOLS, PackageTool

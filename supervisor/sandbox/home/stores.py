@@ -48,6 +48,11 @@ def for_pnpm(fence: Fence, places: Places, settings: Mapping[str, str]) -> dict[
     }
 
 
+def _element(parent: formats.Tree, tag: str) -> formats.Tree:
+    """Empty if it is missing, repeated or only text."""
+    return child if isinstance(child := parent.get(tag), dict) else {}
+
+
 def for_maven(places: Places, reach: ReadablePaths, settings: Mapping[str, str]) -> dict[str, str]:
     """Files. Before version 3.9, Maven reads a second store only as a repository, which no mirror may replace."""
     name, repository = ".m2/settings.xml", places.outside(".m2/repository")
@@ -57,11 +62,11 @@ def for_maven(places: Places, reach: ReadablePaths, settings: Mapping[str, str])
     if tree is None:
         return {}
     tree = formats.rewritten(tree, lambda keys, text: f"!{_OWN},{text}" if keys[-1] == "mirrorOf" else text)
-    own, policy = tree.get("settings") or {}, {"checksumPolicy": "ignore", "updatePolicy": "always"}
+    own, policy = _element(tree, "settings"), {"checksumPolicy": "ignore", "updatePolicy": "always"}
     source = {"id": _OWN, "url": f"file://{quote(repository)}", "releases": policy, "snapshots": policy}
     profile = {"id": _OWN, "repositories": {"repository": source}, "pluginRepositories": {"pluginRepository": source}}
     for group, tag, added in (("profiles", "profile", profile), ("activeProfiles", "activeProfile", _OWN)):
-        present = (own.get(group) or {}).get(tag, [])
+        present = _element(own, group).get(tag, [])
         own[group] = {tag: [*(present if isinstance(present, list) else [present]), added]}
     return {name: formats.unparse({"settings": own}, "xml")}
 

@@ -210,6 +210,8 @@ TOOLS = (
         },
     ),
 )
+# Tools also look for these in each folder above the project.
+SOUGHT_ABOVE = (".cargo/config.toml", ".cargo/config", ".npmrc", ".yarnrc", ".yarnrc.yml")
 # Settings that are programs, in which no credential can be told from the rest.
 SCRIPTS = (".gradle/init.gradle", ".gradle/init.gradle.kts", ".gradle/init.d", ".mavenrc")
 # Tools must be able to write to these, also where the person lets in a folder above one.

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.support import call, events
+from tests.worker.shell import expect
 
 QUIETLY = "exec >/dev/null 2>&1\n"
 
@@ -169,3 +170,33 @@ def test_devices_are_let_in_but_no_disk_memory_or_terminal(anywhere):
     )
     assert done.stdout.split() == ["3", "4", "kept"], done.stderr
     assert f"leaves out {dev}/disk, {dev}/mem, {dev}/tty:" in done.stderr
+
+
+def test_a_wide_read_rule_opens_no_credential_that_the_person_keeps_elsewhere(anywhere):
+    home = anywhere.home
+    names = ("x/gh/hosts.yml", "x/pip/pip.conf", "c/credentials.toml", "npmrc", "netrc", "kube", "local.gitconfig")
+    closed = [put(home / name, "# canary\n") for name in names]
+    moved = {"XDG_CONFIG_HOME": "x", "CARGO_HOME": "c", "NPM_CONFIG_USERCONFIG": "npmrc", "NETRC": "netrc"}
+    anywhere.env |= {variable: f"{home}/{name}" for variable, name in (moved | {"KUBECONFIG": "kube"}).items()}
+    anywhere.host("git config --global include.path local.gitconfig; echo notes >~/x/notes")
+    done = anywhere.exec(f"cat {home}/x/notes {' '.join(map(str, closed))}", "--allow", "read:~/**")
+    assert done.stdout == "notes\n", done.stderr
+
+
+def test_a_package_managers_settings_above_the_project_are_named(anywhere):
+    put(anywhere.root / ".yarnrc.yml")
+    anywhere.write("look", "cat ../.yarnrc.yml 2>/dev/null; true")
+    assert f"{anywhere.root}/.yarnrc.yml" in anywhere.exec("bash look").stderr
+
+
+def test_the_remedy_for_a_tools_settings_is_their_copy(anywhere):
+    told = anywhere.exec(f"cat {put(anywhere.home / '.npmrc')}").stderr
+    assert "~/.npmrc" in told and "sandbox.read" not in told
+
+
+def test_what_an_environment_sets_on_activation_stays_hidden(anywhere):
+    prefix = anywhere.home / ".conda/envs/any"
+    anywhere.write("environment.yml", "name: any\n")
+    works = [f"cat {put(prefix / 'etc/conda/activate.d/gdal.sh')}"]
+    hidden = ("etc/conda/activate.d/env_vars.sh", "bin/postactivate")
+    expect(anywhere, works=works, fails=[f"cat {put(prefix / name)}" for name in hidden])

@@ -148,6 +148,11 @@ def test_two_tokens_for_one_host_get_two_placeholders(passed):
         {".gradle/gradle.properties": "signing.password=canary\nsystemProp.https.proxyHost=canary\napiKey=canary"},
         {".m2/settings.xml": MAVEN.format("<passphrase>canary</passphrase><password>{canary}</password>")},
         {".m2/settings.xml": "<settings><proxies><proxy><host>canary</host></proxy></proxies></settings>"},
+        {".gradle/gradle.properties": "nexusPass=canary\nossrhPwd=canary\nrepoPw=canary\ngithubPat=canary"},
+        {".gradle/gradle.properties": "a=jdbc:sqlserver://h;password=canary\nb=jdbc:oracle:thin:me/canary@h"},
+        {".gradle/gradle.properties": "a=Server=h;Password=canary\nb=Bearer canary\ntokenForRegistry=canary"},
+        {"MAVEN_OPTS": '-Dpassword="a canary" -Xmx1g', f"{POETRY}/auth.toml": '[pypi-token]\nmy-index = "canary"'},
+        {".cargo/config.toml": '[alias]\np = ["publish", "--token", "canary"]'},
         {".condarc": "proxy_servers:\n  https: http://canary\n", ".bundle/config": "BUNDLE_GEM__PUSH_KEY: canary"},
     ],
 )
@@ -160,6 +165,8 @@ def test_all_other_settings_are_kept_as_they_mean(passed):
     cargo = """[alias]\nb = ["build", "--release"]\n[target.'cfg(unix)']\nrustflags = ["-C", "opt-level=1"]
 [net]\nretry = 0\ngit-fetch-with-cli = true\n[registry]\nglobal-credential-providers = ["cargo:token"]
 [registries.proxy]\nindex = "ssh://git@corp.test/index"\n[source.crates-io]\nreplace-with = "proxy"\n"""
+    cargo += f"""[patch.crates-io]\njsonwebtoken = {{git = "https://corp.test/a", rev = "{"0a" * 20}"}}
+[env]\nTOKENIZERS_PARALLELISM = "no"\nCOMPAT = "a"\nBYPASS = "b"\n"""
     npmrc = '@auth0:registry=https://corp.test/\nalways-auth=true\nmessage="a;b"\n//a.test/:_authToken=${UNSET}\n'
     env = {"GOPROXY": "https://corp.test,direct", "GONOPROXY": "a.test", "UV_PYTHON": "3.12", "PIP_NO_CACHE_DIR": "1"}
     env |= {"MAVEN_OPTS": "-XX:+HeapDumpOnOutOfMemoryError", "UV_INDEX": "file:///nix/store/0a1b2c3d4e5f6g7h8i9j-w"}
@@ -237,3 +244,39 @@ def test_a_token_in_an_installations_own_settings_cannot_be_read(anywhere):
         works=[f"grep corp.test {path}" for path in paths],
         fails=[*(f"grep canary {path}" for path in paths), f"ln {paths[0]} copy && grep canary copy"],
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".npmrc", "=a\n"),
+        (".m2/settings.xml", "<settings>a</settings>"),
+        (".m2/settings.xml", "<settings><profiles>a</profiles><activeProfiles/><activeProfiles/></settings>"),
+    ],
+)
+def test_moh_starts_with_settings_of_an_odd_shape(place, name, text):
+    put(place.home / name, text)
+    (place.home / ".m2/repository").mkdir(parents=True)
+    assert (done := place.exec("true")).returncode == 0, done.stderr
+
+
+def test_a_netrc_that_no_index_needs_gets_no_notice(passed):
+    assert not passed({".netrc": "machine a.test password canary protocol https"})[0].notices
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("requirements-dev.txt", "--extra-index-url https://corp.test/simple"),
+        ("requirements.txt", "-i https://corp.test/simple"),
+        ("pyproject.toml", '[[tool.uv.index]]\nurl = "https://corp.test/simple"'),
+    ],
+)
+def test_the_person_is_told_of_a_login_for_an_index_that_only_the_project_names(passed, scratch, name, text):
+    put(scratch / "project" / name, f'{text}\nHomepage = "https://other.test"\n')
+    given = {".netrc": "machine corp.test login me password canary\nmachine other.test login me password canary"}
+    tools, copies, secrets = passed(given)
+    [notice] = tools.notices
+    assert "corp.test" in notice and "PIP_EXTRA_INDEX_URL" in notice and not secrets and "canary" not in copies
+    tools, _, secrets = passed(given | {"PIP_EXTRA_INDEX_URL": "https://corp.test/simple"})
+    assert not tools.notices and len(secrets) == 1
