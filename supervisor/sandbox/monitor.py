@@ -211,7 +211,12 @@ class Monitor:
         try:
             await self._approver.approve(step, action, annotate)
         except Refused as refusal:
-            step.note(f"The sandbox blocked {action}: {refusal}")
+            if isinstance(action, Publish):
+                step.note(
+                    f"Port {action.port} is not open to the person's own browser. You can still reach it at localhost."
+                )
+            else:
+                step.note(f"The sandbox blocked {action}: {refusal}")
             return False
         return True
 
