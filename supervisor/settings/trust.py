@@ -52,7 +52,7 @@ class McpFile(Struct, frozen=True):
     def read(cls, project: str) -> "McpFile":
         try:
             source = read_mcp_file(project)
-            servers = servers_in(source) if source else ()
+            servers = servers_in(source) if source and source.text.strip() else ()
         except UsageError as error:
             return cls(notices=(f"{error} Until then, its servers are left out.",))
         return cls(digest(source.text.encode()), servers) if source and servers else cls()

@@ -21,6 +21,7 @@ from moh.supervisor.sandbox.secrets import edge_for
 from moh.supervisor.sandbox.setup import new_scratch
 from moh.supervisor.secrets.vault import Vault
 from moh.supervisor.settings.values import McpServer
+from moh.worker.protocol.frames import BadFrame
 from moh.worker.protocol.steps import Broken, Called, CallProgress, CallTool, ServerTool, StepReply, ToolList
 
 START_SECONDS = 120  # It may have packages to install.
@@ -68,7 +69,7 @@ class RunningServer:
             with self._lifetime, trio.fail_after(START_SECONDS):
                 await self._stop()
                 self._runner, self.failure, self._failed_starts = await self._start(), None, 0
-        except (trio.TooSlowError, Failure, StepFailed, WorkerLost, OSError) as error:
+        except (trio.TooSlowError, Failure, StepFailed, WorkerLost, BadFrame, OSError, ValueError) as error:
             why = f"it was not ready in {START_SECONDS} s" if isinstance(error, trio.TooSlowError) else str(error)
             self.failure = self._context.journal.redactor.hide(why)
             self._failed_starts += 1

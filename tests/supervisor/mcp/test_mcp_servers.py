@@ -245,6 +245,8 @@ def test_a_projects_servers_count_only_while_their_text_is_trusted(place):
     assert names("--ignore-project-allows") == []
     place.write(".mcp.json", text.replace("server.py", "other.py"))
     assert names() == []
+    place.write(".mcp.json", "")
+    assert ".mcp.json" not in place.exec("true").stderr
     place.write(".mcp.json", "{")
     assert "line 1" in place.exec("true").stderr
     assert place.exec("true").returncode == 0
@@ -280,3 +282,17 @@ def test_names_fit_every_service_and_stay_apart():
 def test_planning_calls_no_tool(place):
     place.configure(mcpServers={"s": small(place)})
     assert results(place, [("s__echo", {"text": "hi"})], "--plan", "--allow", "mcp")[0][0] == "refused"
+
+
+def test_an_extension_sees_the_call_and_the_audit_has_it(place):
+    guard = (
+        "import json, sys\nfor call in map(json.loads, sys.stdin):\n"
+        "    reason = ' '.join([call['server'], call['name'], call['arguments']['text']])\n"
+        "    print(json.dumps({'decision': 'refuse', 'reason': reason}), flush=True)"
+    )
+    place.configure(
+        mcpServers={"s": small(place)}, extensions=[{"name": "g", "command": [sys.executable, "-c", guard]}]
+    )
+    ((status, output),) = results(place, [("s__echo", {"text": "hi"})], "--allow", "mcp")
+    assert (status, "extension g: s echo hi" in output) == ("refused", True)
+    assert "s/echo" in place.moh("audit").stdout
