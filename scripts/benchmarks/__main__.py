@@ -19,7 +19,20 @@ import psutil
 from scripts.benchmarks import report
 from scripts.benchmarks.harness import Bench
 
-GROUPS = ("race", "start", "work", "undo", "tools", "conversations", "interface", "network", "secrets", "web", "wrap")
+GROUPS = (
+    "race",
+    "start",
+    "work",
+    "undo",
+    "tools",
+    "conversations",
+    "interface",
+    "network",
+    "secrets",
+    "web",
+    "wrap",
+    "mcp",
+)
 PROGRAMS = {"bwrap": "bubblewrap", "socat": "socat", "time": "time"}
 
 
