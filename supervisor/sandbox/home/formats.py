@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from configparser import Error, RawConfigParser
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -80,7 +81,8 @@ def _read_npmrc(text: str) -> Tree:
         found = re.match(r"""([^=]*)(?:=\s*("(?:\\.|[^"])*"|'[^']*'|(?:\\.|[^;#])*))?""", line)
         assert found
         key, value = _unquoted(found[1].strip()), "true" if found[2] is None else found[2].strip()
-        value = _unquoted(value) if value[:1] in "\"'" else re.sub(r"\\([;#\\])", r"\1", value)
+        with suppress(ValueError, msgspec.DecodeError):  # npm takes what is badly quoted as it stands.
+            value = _unquoted(value) if value[:1] in "\"'" else re.sub(r"\\([;#\\])", r"\1", value)
         tree[key] = [*tree.get(key, ()), value] if key.endswith("[]") else value
     return tree
 

@@ -280,3 +280,8 @@ def test_the_person_is_told_of_a_login_for_an_index_that_only_the_project_names(
     assert "corp.test" in notice and "PIP_EXTRA_INDEX_URL" in notice and not secrets and "canary" not in copies
     tools, _, secrets = passed(given | {"PIP_EXTRA_INDEX_URL": "https://corp.test/simple"})
     assert not tools.notices and len(secrets) == 1
+
+
+def test_a_stray_quote_costs_npm_no_setting(passed):
+    tools, text, _ = passed({".npmrc": 'message="a\nname="b\\q"\nregistry=https://corp.test/\n'})
+    assert "\nregistry=https://corp.test/\n" in text and not tools.notices
