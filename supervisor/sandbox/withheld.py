@@ -161,7 +161,8 @@ def _folded(paths: list[str], fence: Fence) -> list[str]:
 
     def folds(folder: str) -> bool:
         is_wide = within(fence.project, folder) or within(fence.home, folder) or _holds_logins(folder, fence)
-        return parents.count(folder) > 2 and not is_wide and folder != "/dev"
+        is_repository = f"{folder}/HEAD" in paths  # git gives up at that file, and needs them all.
+        return (parents.count(folder) > 2 or is_repository) and not is_wide and folder != "/dev"
 
     paths = list(dict.fromkeys(folder if folds(folder) else path for path, folder in zip(paths, parents, strict=True)))
     deepest = [path for path in paths if not within(fence.project, path)] or paths

@@ -70,11 +70,12 @@ class Installations:
     def _hashes(self) -> list[str]:
         return [_hash(path) for root in self._roots for path in (root, f"{root}/Pipfile")]
 
-    def _filled(self, pattern: str) -> Iterator[str]:
+    def _filled(self, pattern: str, folder: str) -> Iterator[str]:
         """No word from the project holds a wildcard or `..`."""
         words = [""]
         if "{hash}" in pattern:
-            words = self._hashes
+            present = "".join(_glob(folder, pattern.format(hash="*")))  # A glob for each hash would be slow.
+            words = [each for each in self._hashes if each in present]
         elif "{conda}" in pattern:
             words = re.findall(r"(?m)^name:\s*[\"']?(\w[\w.-]*)", self._texts("environment.yml", "environment.yaml"))
         elif "{module}" in pattern:
@@ -85,10 +86,10 @@ class Installations:
     def _add(self, installation: Installation, folder: str) -> None:
         if installation.marks and not self.has(*installation.marks):
             return
-        trees = [tree for pattern in self._filled(installation.trees) for tree in _glob(folder, pattern)]
+        trees = [tree for pattern in self._filled(installation.trees, folder) for tree in _glob(folder, pattern)]
         for tree in trees:
             if self._reach.add_installation(folder + tree):
-                for pattern in self._filled(installation.entries):
+                for pattern in self._filled(installation.entries, folder + tree):
                     for entry in _glob(folder + tree, pattern):
                         self.links[installation.folder + tree + entry] = folder + tree + entry
 

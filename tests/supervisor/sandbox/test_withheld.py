@@ -200,3 +200,8 @@ def test_what_an_environment_sets_on_activation_stays_hidden(anywhere):
     works = [f"cat {put(prefix / 'etc/conda/activate.d/gdal.sh')}"]
     hidden = ("etc/conda/activate.d/env_vars.sh", "bin/postactivate")
     expect(anywhere, works=works, fails=[f"cat {put(prefix / name)}" for name in hidden])
+
+
+def test_a_local_remote_is_named_whole(anywhere):
+    anywhere.host("git init -q --bare ../far.git; git remote add far ../far.git")
+    assert f"reading {anywhere.root}/far.git: " in anywhere.exec("git fetch far").stderr
