@@ -36,7 +36,7 @@ class EmbeddedResource(ContentBlock, frozen=True, tag="resource"):
 
 
 class ImageBlock(ContentBlock, frozen=True, tag="image"):
-    uri: str | None = None
+    data: bytes
 
 
 PromptBlock = TextBlock | ResourceLink | EmbeddedResource | ImageBlock

@@ -1,5 +1,9 @@
-"""An editor's prompt as one message. A link to a file becomes an `@path`, which is read through the gate."""
+"""An editor's prompt as one message. A link to a file becomes an `@path`, which is read through the gate.
 
+So does a pasted image, once it is saved in the jail's scratch folder. Only the jail decodes it.
+"""
+
+import os
 from collections.abc import Iterable
 from textwrap import indent
 from urllib.parse import unquote
@@ -16,7 +20,7 @@ from moh.supervisor.clients.acp.rpc import Code, RpcError
 from moh.supervisor.terminal import one_line
 
 
-def message_of(blocks: Iterable[PromptBlock]) -> str:
+def message_of(blocks: Iterable[PromptBlock], scratch: str) -> str:
     words, embedded = "", []
     for block in blocks:
         match block:
@@ -27,15 +31,22 @@ def message_of(blocks: Iterable[PromptBlock]) -> str:
                 embedded.append(f"{one_line(uri)}, as the editor has it:\n{_fenced(text)}")
             case ResourceLink(uri):
                 words += f" {_mention(uri) or one_line(uri)} "
-            case EmbeddedResource(Resource(str(uri))) | ImageBlock(str(uri)) if mention := _mention(uri):
+            case ImageBlock(data) if data:
+                words += f' @"{_saved(data, scratch)}" '
+            case EmbeddedResource(Resource(str(uri))) if mention := _mention(uri):
                 words += f" {mention} "
             case _:
-                raise RpcError(
-                    Code.BAD_PARAMS, "a pasted image or binary file cannot be sent. Save it, and link to it."
-                )
+                raise RpcError(Code.BAD_PARAMS, "an empty image or a binary file cannot be sent. Link to a file.")
     if not (message := "\n\n".join([words.strip(), *embedded]).strip()):
         raise RpcError(Code.BAD_PARAMS, "the prompt is empty.")
     return message
+
+
+def _saved(image: bytes, scratch: str) -> str:
+    path = f"{scratch}/pasted-image-{os.urandom(4).hex()}"
+    with open(path, "xb") as file:  # Commands can write to that folder, and "x" follows no link of theirs.
+        file.write(image)
+    return path
 
 
 def _mention(uri: str) -> str | None:

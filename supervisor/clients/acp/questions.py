@@ -50,16 +50,21 @@ def options(question: Question) -> Iterator[Option]:
     if isinstance(question.action, Proposal):
         yield from (Option("once", "Accept the plan", "allow_once"), Option("no", "Keep planning", "reject_once"))
         return
-    yield Option("once", "Let it go on" if question.effect else "Allow once", "allow_once")
+    is_about_whole_command = question.effect and not question.verdict.secret_files
+    if is_about_whole_command:  # An editor may show the options without the question's facts.
+        once, no = "Approve the whole command", "Reject, and end the command"
+        allow, save = f"{once}, and allow", f"{once}, and save"
+    else:
+        once, no, allow, save = "Allow once", "Reject", "Allow", "Save"
+    yield Option("once", once, "allow_once")
     if question.always:
-        yield Option("always", f"Allow for this conversation: {_rules(question.always)}", "allow_always")
+        yield Option("always", f"{allow} for this conversation: {_rules(question.always)}", "allow_always")
     if question.saves:
-        yield Option("save", f"Save for this project: {_rules(question.saves)}", "allow_always")
+        yield Option("save", f"{save} for this project: {_rules(question.saves)}", "allow_always")
     if question.verdict.under_inspect:
-        name = f"Add {INSPECT}: any command runs, and asks only when it would change or connect"
+        name = f"Add {INSPECT} for this conversation: any command runs, and asks only when it would change or connect"
         yield Option("inspect", name, "allow_always")
-    ends_it = question.effect and not question.verdict.secret_files
-    yield Option("no", "Reject, and end the command" if ends_it else "Reject", "reject_once")
+    yield Option("no", no, "reject_once")
 
 
 def answer_in(result: msgspec.Raw, offered: list[Option]) -> Answer:

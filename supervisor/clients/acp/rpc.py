@@ -1,6 +1,7 @@
 """JSON-RPC 2.0, one message a line, in both directions."""
 
 import os
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from enum import IntEnum
@@ -16,6 +17,7 @@ from moh.supervisor.conversations.redaction import map_texts
 from moh.supervisor.errors import Failure
 
 MAX_LINE = 16 << 20
+_LEADING_ID = re.compile(rb'\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,)*\s*"id"\s*:\s*(?:-?\d+|"[^"]*")')
 
 Id = int | str | None
 
@@ -158,6 +160,8 @@ def _parse(line: bytes) -> _Incoming:
 
 def _id_in(line: bytes) -> Id:
     """Of a message that was not understood, so that its sender need not wait for ever."""
+    if start := _LEADING_ID.match(line):  # The rest may be cut off, or no JSON.
+        line = start[0] + b"}"
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(line, type=_Identified).id
     return None

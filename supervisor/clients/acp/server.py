@@ -8,7 +8,6 @@ import trio
 
 from moh.supervisor.clients.acp import messages
 from moh.supervisor.clients.acp.editor_servers import with_servers
-from moh.supervisor.clients.acp.prompts import message_of
 from moh.supervisor.clients.acp.rpc import Code, Method, RpcConnection, RpcError
 from moh.supervisor.clients.acp.session import EditorSession
 from moh.supervisor.conversations import store
@@ -19,7 +18,7 @@ from moh.supervisor.terminal import one_line
 
 _CAPABILITIES = {
     "loadSession": True,
-    "promptCapabilities": {"embeddedContext": True, "image": False, "audio": False},
+    "promptCapabilities": {"embeddedContext": True, "image": True, "audio": False},
     "mcpCapabilities": {"http": True, "sse": False},
     "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
 }
@@ -70,6 +69,8 @@ class Server:
     async def _open(self, params: messages.NewSession, resume: str | None) -> EditorSession:
         settings = load(Namespace(**vars(self._args) | {"cwd": _folder(params.cwd)}))
         session = EditorSession(self._connection, with_servers(settings, params.mcp_servers))
+        if resume and (earlier := self._sessions.pop(resume, None)):
+            await earlier.close()
         await self._nursery.start(session.run, resume)
         self._sessions[session.id] = session
         session.announce()
@@ -78,8 +79,6 @@ class Server:
     async def _reopen(self, params: messages.SavedSession) -> EditorSession:
         if all(saved.id != params.session_id for saved in _saved(params.cwd)):
             raise RpcError(Code.NOT_FOUND, f"this project has no saved conversation {params.session_id!r}.")
-        if earlier := self._sessions.pop(params.session_id, None):
-            await earlier.close()
         return await self._open(params, params.session_id)
 
     def _session(self, params: messages.InSession) -> EditorSession:
@@ -115,7 +114,7 @@ class Server:
         return {}
 
     async def _prompt(self, params: messages.PromptRequest) -> object:
-        return {"stopReason": await self._session(params).prompt(message_of(params.prompt))}
+        return {"stopReason": await self._session(params).prompt(params.prompt)}
 
     async def _set_mode(self, params: messages.SetMode) -> object:
         await self._session(params).set_mode(params.mode_id)

@@ -1,6 +1,6 @@
 """One of the editor's sessions: an engine, with one turn at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import trio
@@ -10,6 +10,7 @@ from moh.supervisor.agent.engine import Engine, open_engine
 from moh.supervisor.clients.acp import messages, questions
 from moh.supervisor.clients.acp.markdown import Prose
 from moh.supervisor.clients.acp.messages import CallChanged, CallFields, CallStarted, Mode, Modes, StopReason, Update
+from moh.supervisor.clients.acp.prompts import message_of
 from moh.supervisor.clients.acp.rpc import Code, RpcConnection, RpcError
 from moh.supervisor.clients.acp.view import EditorView, new_id
 from moh.supervisor.clients.interface.levels import REST
@@ -26,6 +27,7 @@ from moh.supervisor.conversations.events import (
 from moh.supervisor.errors import Failure
 from moh.supervisor.gate.client import Answer, Client, No, Question
 from moh.supervisor.providers.routes import open_model
+from moh.supervisor.sandbox.setup import SandboxSetup
 from moh.supervisor.settings.values import Settings
 from moh.supervisor.terminal import one_line, tell
 from moh.supervisor.usage.prices import cost
@@ -41,6 +43,7 @@ _MODES = {
 class EditorSession(Client):
     id: str
     _engine: Engine
+    _scratch: str  # The jail's folder for temporary files.
 
     def __init__(self, connection: RpcConnection, settings: Settings) -> None:
         self._connection, self._settings = connection, settings
@@ -58,8 +61,12 @@ class EditorSession(Client):
 
     async def run(self, resume: str | None, task_status: trio.TaskStatus[None]) -> None:
         has_started = False
+        setup = SandboxSetup(self._settings)
+        self._scratch = setup.fence.private_tmp
         try:
-            async with open_engine(self._settings, self, resume, model=self._model) as self._engine:
+            async with open_engine(self._settings, self, resume, setup=setup, model=self._model) as self._engine:
+                if self._engine.is_planning and self._engine.level is not self._levels[0]:  # As in `set_mode`.
+                    await self._engine.set_level(self._levels[0])
                 has_started = True
                 task_status.started()
                 await self._until_closed()
@@ -149,7 +156,8 @@ class EditorSession(Client):
                         self._send(messages.ModeChanged(self._mode))
                     self._engine.set_planning(mode == PLAN)
 
-    async def prompt(self, text: str) -> StopReason:
+    async def prompt(self, blocks: Iterable[messages.PromptBlock]) -> StopReason:
+        text = message_of(blocks, self._scratch)
         with self._cancellable():
             async with self._one_turn:
                 async with self._one_change:

@@ -1,5 +1,7 @@
 """`moh acp`, through the real program."""
 
+import base64
+import io
 import json
 import os
 import signal
@@ -7,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from moh.supervisor.clients.acp.editor_servers import with_servers
 from moh.supervisor.clients.acp.markdown import JOINER, Prose
@@ -98,6 +101,10 @@ def test_a_question_in_the_middle_of_a_command_has_its_own_entry(place, editors)
     assert editor.questions[1]["toolCall"]["toolCallId"] == asked["toolCallId"]
     assert asked["title"].startswith("paused command wants to") and asked["status"] == command["status"] == "failed"
     assert not (place.project / "x").exists()
+    first, second = map(names, editor.questions)
+    assert first["inspect"].startswith("Add inspect for this conversation")
+    assert second["once"] == "Approve the whole command"
+    assert second["always"] == "Approve the whole command, and allow for this conversation: write:x"
 
 
 def test_a_question_is_withdrawn_when_its_command_ends(place, editors):
@@ -217,7 +224,57 @@ def test_prompt_parts_skills_and_usage(place, editors, endpoint):  # noqa: F811
     assert [each["name"] for each in editor.updates("available_commands_update")[0]["availableCommands"]] == ["tidy"]
     (usage,) = editor.updates("usage_update")
     assert usage["size"] == 100_000 and 1000 <= usage["used"] < 2000
-    assert editor.finish(editor.begin({"type": "image", "data": "", "mimeType": "image/png"}))["code"] == -32602
+
+
+def pasted(data, **fields):
+    return {"type": "image", "data": base64.b64encode(data).decode(), "mimeType": "image/png", **fields}
+
+
+def test_a_pasted_image_is_fitted_in_the_jail_and_attached(anywhere, editors):
+    Image.new("RGB", (4000, 100), "red").save(png := io.BytesIO(), "PNG")
+    editor = editors(anywhere, replies=[])
+    assert editor.hello["agentCapabilities"]["promptCapabilities"]["image"]
+    broken = pasted(png.getvalue()[:40])
+    assert editor.finish(editor.begin("What is it?", pasted(png.getvalue(), uri="file:///gone.png"), broken)) == ENDED
+    assert [each["status"] for each in editor.calls()] == ["completed", "failed"]
+    (log,) = anywhere.moh_home.rglob(f"*{editor.session}.jsonl")
+    fitted, refused = (
+        event for event in map(json.loads, log.read_text().splitlines()) if event["type"] == "tool_result"
+    )
+    assert Image.open(io.BytesIO(base64.b64decode(fitted["image"]["base64"]))).size == (2000, 50)
+    assert "the image is broken" in refused["output"]
+    assert anywhere.host("ls") == ""
+    for data in ("", "no base64!"):
+        assert editor.finish(editor.begin(pasted(b"") | {"data": data}))["code"] == -32602
+
+
+@pytest.mark.parametrize("text", ["x" * MAX_LINE, "half an emoji \ud83d"], ids=["long", "surrogate"])
+def test_a_request_that_cannot_be_read_gets_its_own_answer(place, editors, text):
+    editor = editors(place, replies=[])
+    number = editor.begin(text)
+    assert editor.until('"error"')["id"] == number
+
+
+def test_a_load_that_fails_on_the_settings_leaves_the_session_open(place, editors):
+    editor = editors(place, replies=[{"text": "first"}])
+    assert editor.prompt("go") == ENDED
+    place.configure(levle="yolo")
+    loaded = editor.call("session/load", sessionId=editor.session, cwd=str(place.project), mcpServers=[])
+    assert "levle" in loaded["message"]
+    assert editor.prompt("go on") == ENDED
+
+
+def test_a_plan_that_is_loaded_does_not_end_in_yolo(place, editors):
+    editor = editors(place, "--yolo", replies=[{"text": "first"}])
+    editor.call("session/set_mode", sessionId=editor.session, modeId="plan")
+    assert editor.prompt("go") == ENDED
+    place.record(call("plan", text="Write x"), call("write", path="x", content="new"))
+    assert (
+        editor.call("session/resume", sessionId=editor.session, cwd=str(place.project))["modes"]["currentModeId"]
+        == "plan"
+    )
+    assert editor.prompt("go on", "once", "no") == ENDED
+    assert not (place.project / "x").exists()
 
 
 def test_bad_messages_get_their_errors_and_the_session_goes_on(place, editors):
