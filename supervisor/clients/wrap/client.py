@@ -42,6 +42,7 @@ class WrappedBash(StreamedBash, frozen=True, kw_only=True):
         return outcome
 
     async def _perform_on_terminal(self, context: ToolContext, step: Step) -> ToolOutput:
+        await context.gate.clear_command(step, self.command)  # To the rules, the leader's arguments are no command.
         clearance = await context.gate.clear_command(step, f"exec {shlex.join(_LEADER)} {self.command}")
         relay = Relay(context.redactor)
         passthrough = Passthrough(self.console, context.redactor, stdin=relay.leaders_stdin)

@@ -24,6 +24,7 @@ from moh.supervisor.errors import ungrouped
 
 _CHUNK = 1 << 16
 _ANSWER_SECONDS = 2
+_ERASE_BELOW = b"\x1b[J"
 _GONE = (OSError, termios.error)  # Either terminal can go away at any time.
 
 
@@ -66,6 +67,12 @@ class PersonsTerminal:
             os.killpg(0, signal.SIGTSTP)
             self.take()
 
+    def start_clean_line(self) -> None:
+        """A program that was ended may leave the cursor in the middle of what it drew."""
+        with suppress(*_GONE):
+            columns = termios.tcgetwinsize(0)[1]  # So many spaces wrap, unless the cursor is at the margin.
+            write_all(1, b" " * columns + b"\r" + _ERASE_BELOW)
+
     def give_back(self) -> None:
         if not self._is_taken:
             return
@@ -104,6 +111,7 @@ class Relay:
             self._person.give_back()
             self._leader.close()
             if self._master is not None:
+                self._person.start_clean_line()
                 os.close(self._master)
 
     async def _join(self, nursery: trio.Nursery) -> None:

@@ -1,6 +1,7 @@
 """`moh wrap` on a real terminal."""
 
 import os
+import re
 import select
 import signal
 import termios
@@ -160,3 +161,18 @@ def test_a_program_that_cannot_start(place, start, words, code, said):
     terminal = start(place, wrap(place, *words, flags=["--deny=bash:rm"]), columns=300)
     assert terminal.ended() == code
     assert said in terminal.text
+
+
+def test_the_program_is_judged_by_its_own_words(place, start):
+    terminal = start(place, wrap(place, "rm", "x", flags=["--deny=bash:rm"]), columns=300)
+    assert terminal.ended() == 126
+    assert "denied bash · rm x ·" in terminal.text and "leader.py" not in terminal.text
+
+
+@pytest.mark.parametrize(
+    "drawn", [r"prompt> \e7\nleft over from a menu that is longer than a line of moh's\e8", r"prompt>\n"]
+)
+def test_the_closing_list_starts_on_a_clean_line(place, start, drawn):
+    terminal = start(place, wrap(place, "printf", drawn), columns=100)
+    assert terminal.ended() == 0
+    assert re.fullmatch(r"prompt>\nmoh: last hash \w+\n*", terminal.text)
