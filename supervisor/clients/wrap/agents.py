@@ -38,9 +38,8 @@ class Agent(Struct, frozen=True):
     env: Mapping[str, str] = {}
     key_login: KeyLogin | None = None
     aliases: Mapping[str, str] = {}  # The variable in which it looks for a key, and the usual one.
-    options: Mapping[
-        str, tuple[str, ...]
-    ] = {}  # For a variable that it does not read, the arguments that say the same.
+    # For a variable that it does not read, the arguments that say the same.
+    options: Mapping[str, tuple[str, ...]] = {}
 
 
 ANTHROPIC = Service(

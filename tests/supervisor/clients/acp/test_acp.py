@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from moh.supervisor.settings.values import McpServer, Settings
 from tests.endpoint import endpoint  # noqa: F401
 from tests.netns import net  # noqa: F401
 from tests.supervisor.clients.acp.editor import Editor, check
+from tests.supervisor.mcp.test_mcp_servers import STATELESS
 from tests.support import MOH, call
 
 ENDED, CANCELLED = {"stopReason": "end_turn"}, {"stopReason": "cancelled"}
@@ -230,9 +232,10 @@ def pasted(data, **fields):
     return {"type": "image", "data": base64.b64encode(data).decode(), "mimeType": "image/png", **fields}
 
 
-def test_a_pasted_image_is_fitted_in_the_jail_and_attached(anywhere, editors):
+@pytest.mark.parametrize("flags", [(), ("--yolo",)], ids=["fenced", "yolo"])
+def test_a_pasted_image_is_fitted_in_the_jail_and_attached(anywhere, editors, flags):
     Image.new("RGB", (4000, 100), "red").save(png := io.BytesIO(), "PNG")
-    editor = editors(anywhere, replies=[])
+    editor = editors(anywhere, *flags, replies=[])
     assert editor.hello["agentCapabilities"]["promptCapabilities"]["image"]
     broken = pasted(png.getvalue()[:40])
     assert editor.finish(editor.begin("What is it?", pasted(png.getvalue(), uri="file:///gone.png"), broken)) == ENDED
@@ -313,6 +316,15 @@ def test_a_turn_stops_at_its_limit_of_steps(place, editors):
     editor = editors(place, replies=[call("todo", items=[])] * MOST_STEPS)
     assert editor.prompt("go") == {"stopReason": "max_turn_requests"}
     assert editor.prompt("go on") == ENDED
+
+
+def test_a_tool_of_the_editors_server_asks_and_runs(net, place, editors):  # noqa: F811
+    editor = editors(place, replies=[call("docs__revision")])
+    script = place.write("server.py", STATELESS)
+    editor.new(servers=[{"name": "docs", "command": sys.executable, "args": [str(script)], "env": []}])
+    assert editor.prompt("go", "once") == ENDED
+    assert names(editor.questions[0])["always"].endswith(": mcp:docs/revision")
+    assert "2026-07-28" in editor.calls()[0]["content"][0]["content"]["text"]
 
 
 def test_the_person_is_told_of_servers_that_are_left_out(place, editors):
