@@ -3,18 +3,11 @@
 import json
 from argparse import Namespace
 
-from pydantic.json_schema import GenerateJsonSchema
-
 from moh.supervisor.settings.schema import CONFIG
 
-
-class _Untitled(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False  # It would only be the key, mangled: "Bashallow".
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
 def main(args: Namespace) -> int:
-    generator = _Untitled()
-    schema = {"$schema": generator.schema_dialect, "title": "moh.json", **generator.generate(CONFIG)}
-    print(json.dumps(schema, indent=2))
+    print(json.dumps({"$schema": _DIALECT, "title": "moh.json", **CONFIG}, indent=2))
     return 0

@@ -13,6 +13,7 @@ from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_ru
 from moh.policy.secrets import Audience, parse_path, parse_site
 from moh.policy.verdicts import Level
 from moh.supervisor.settings.mcp import parse_servers
+from moh.supervisor.settings.schema import CONFIG, POLICY, validate
 from moh.supervisor.settings.source import KeyPath, Source, spell
 from moh.supervisor.settings.values import HEADER_NAME, Endpoint, Extension, McpServer, SandboxSettings, SecretSetting
 from moh.worker.protocol.plan import Guarantee
@@ -48,7 +49,7 @@ class Document(Struct, frozen=True):
     mcp_servers: tuple[McpServer, ...] = ()
     secrets: tuple[SecretSetting, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
-    limits: tuple[tuple[str, int], ...] = ()  # Only the limits that the file sets.
+    limits: tuple[tuple[str, int], ...] = ()  # Only those that the file sets, in one order, as consent compares them.
     chromium: str | None = None
     forbidden_levels: frozenset[Level] = frozenset()
     forbidden_waivers: frozenset[Guarantee] = frozenset()
@@ -71,8 +72,6 @@ class Document(Struct, frozen=True):
 
 
 def parse_document(source: Source, system: bool = False) -> Document:
-    from moh.supervisor.settings.schema import CONFIG, POLICY, validate  # Late: with no file, pydantic need not load.
-
     content = validate(source, POLICY if system else CONFIG)
     folder = os.path.dirname(source.path)
     for key in ("endpoints", "extensions"):
@@ -105,7 +104,7 @@ def parse_document(source: Source, system: bool = False) -> Document:
             audit_programs=sandbox.get("auditPrograms", False),
             waive=_waived(set(map(Guarantee, sandbox.get("waive", ())))),
         ),
-        limits=tuple(sandbox.get("limits", {}).items()),
+        limits=tuple((name, sandbox["limits"][name]) for name in LIMIT_FIELDS if name in sandbox.get("limits", ())),
         chromium=_absolute(source, chromium) if chromium and "/" in chromium else chromium,
         forbidden_levels=frozenset(map(Level, content.get("forbidLevels", ()))),
         forbidden_waivers=frozenset(Guarantee if waivers is True else map(Guarantee, waivers)),
