@@ -106,9 +106,9 @@ class FilePolicy:
             if not (within(root, "/proc") or any(within(path, root) for path in hidden))
         )
 
-    def is_plainly_readable(self, path: str) -> bool:
-        """A quick yes for most reads. After a no, `denial` decides."""
-        return path.startswith(self._readable_trees) and not self.rules.may_deny("read", (path,))
+    def is_plainly_readable(self, names: Sequence[str]) -> bool:
+        """A quick yes for most reads, by the resolved path and then its aliases. After a no, `denial` decides."""
+        return names[0].startswith(self._readable_trees) and not self.rules.may_deny("read", names)
 
     def denial(self, use: Use, file: File, by: Actor = Actor.COMMAND) -> Denial | None:
         if use is Use.REROUTE:

@@ -1,5 +1,7 @@
 """Holding commands to the `ask` rules that name paths. The file policy has allowed each of these calls."""
 
+from collections.abc import Sequence
+
 from moh.policy.access import Bounds, Cause, File, FileKind, FilePolicy, Use
 from moh.policy.rules import Effect, Rule
 from moh.worker.broker.asks import Asks
@@ -24,8 +26,8 @@ class AskedFiles:
             self._policies[approved] = FilePolicy([*allows, *asks], self._plan.fence, self._bounds)
         return self._policies[approved]
 
-    def may_cover_reading(self, path: str) -> bool:
-        return bool(self._rules) and self._policy().rules.may_deny("read", (path,))
+    def may_cover_reading(self, names: Sequence[str]) -> bool:
+        return bool(self._rules) and self._policy().rules.may_deny("read", names)
 
     def require(self, call: Syscall, use: Use, file: File) -> None:
         """A tool's own calls pass, since the gate has judged its path."""

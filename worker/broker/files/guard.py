@@ -101,10 +101,11 @@ class FileGuard:
         self.require_consent(call, use, target)
 
     def _is_plainly_readable(self, target: Resolved) -> bool:
-        """Most paused calls are reads of a file with one name, which no rule comes near."""
-        if target.aliases or target.unlinked or has_other_names(target) or self.secret.covers(target.path):
+        """Most paused calls are reads of a file with no hard link, whose names no rule comes near."""
+        if target.unlinked or has_other_names(target) or self.secret.covers(target.path):
             return False
-        return self.policy.is_plainly_readable(target.path) and not self.asked.may_cover_reading(target.path)
+        names = (target.path, *target.aliases)
+        return self.policy.is_plainly_readable(names) and not self.asked.may_cover_reading(names)
 
     def require_consent(self, call: Syscall, use: Use, target: Resolved, kind: AttemptKind | None = None) -> None:
         """For what the file policy allows. Raises Wait if a rule, a secret or `inspect` calls for a question."""

@@ -21,6 +21,7 @@ _MAX_LINKS = 40
 _OF_A_PROCESS = re.compile(r"/proc/(\d+)(?:/|\Z)")
 _DELETED = " (deleted)"  # What the kernel adds to the last name of a file that has lost it.
 _DOTS = ("", ".", "..")
+_IDLE_STEPS = re.compile(r"/(?:\.?/)+(?=[^/])")  # Before a name, `//` and `/./` mean no more than `/`.
 
 
 def process_behind(path: str) -> int | None:
@@ -140,8 +141,11 @@ class Lookup:
     def absolute(self, call: Syscall, folder: int, path: str) -> str:
         if not path:
             raise failure(errno.ENOENT)
-        if path[0] == "/":
-            return path
+        if path[0] != "/":
+            path = f"{self._folder_name(call, folder)}/{path}"
+        return _IDLE_STEPS.sub("/", path)
+
+    def _folder_name(self, call: Syscall, folder: int) -> str:
         link = _link_to(call, folder)
         try:
             base = os.readlink(link)
@@ -149,7 +153,7 @@ class Lookup:
             raise failure(errno.EBADF) from None
         if base[0] != "/":
             raise failure(errno.ENOTDIR)
-        return f"{link if base.endswith(_DELETED) else base.rstrip('/')}/{path}"
+        return link if base.endswith(_DELETED) else base.rstrip("/")
 
     def descriptor(self, call: Syscall, fd: int) -> Resolved:
         """For fchmod and the like, which take no O_PATH descriptor."""
