@@ -99,16 +99,14 @@ class FilePolicy:
     def __init__(self, rules: Iterable[Rule], fence: Fence, bounds: Bounds) -> None:
         self.rules, self.fence, self.bounds = PathRules(rules, fence), fence, bounds
         self._protected = [path.lower() for path in (*fence.protected, *fence.git_dirs, *fence.named)]
-        hidden = bounds.having(Access.NONE)
-        self._readable_trees = tuple(
-            f"{root}/"
-            for root in bounds.having(Access.READ, Access.WRITE)
-            if not (within(root, "/proc") or any(within(path, root) for path in hidden))
-        )
+        self._readable_trees = tuple(f"{root}/" for root in bounds.having(Access.READ, Access.WRITE))
+        self._closed_trees = tuple(f"{root}/" for root in (*bounds.having(Access.NONE), "/proc"))
 
     def is_plainly_readable(self, names: Sequence[str]) -> bool:
         """A quick yes for most reads, by the resolved path and then its aliases. After a no, `denial` decides."""
-        return names[0].startswith(self._readable_trees) and not self.rules.may_deny("read", names)
+        tree = f"{names[0]}/"
+        is_open = tree.startswith(self._readable_trees) and not tree.startswith(self._closed_trees)
+        return is_open and not self.rules.may_deny("read", names)
 
     def denial(self, use: Use, file: File, by: Actor = Actor.COMMAND) -> Denial | None:
         if use is Use.REROUTE:
