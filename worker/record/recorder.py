@@ -19,6 +19,7 @@ from msgspec import Struct, field, structs
 from moh.worker.protocol.control import ChangeReport
 from moh.worker.record import git, states
 from moh.worker.record.keeper import Keeper
+from moh.worker.record.pathindex import PathIndex
 from moh.worker.record.states import State, has_writer, same
 from moh.worker.record.summary import StepChanges
 from moh.worker.record.undolog import After, Change, Header, Line, NotMade, Outside, Reopened, UndoLog
@@ -72,6 +73,7 @@ class Recorder:
         self.lock = threading.RLock()
         self._log: UndoLog | None = None
         self._tracked: dict[str, Tracked] = {}
+        self._index = PathIndex()  # Has every path in `_tracked`.
         self._open: dict[str, Tracked] = {}  # Those that a command may still be writing.
         self._summaries: defaultdict[Owner, StepChanges] = defaultdict(StepChanges)
         self._changed_repositories: set[str] = set()
@@ -118,7 +120,7 @@ class Recorder:
                 self.write(Reopened(earlier.id))
             tracked = earlier or self._save(path, way or path, status, how, owner)
             tracked.way = way or path
-            self._summaries[owner].states.setdefault(path, [tracked.state, tracked.state])
+            self._summaries[owner].touched(path, tracked.state)
             try:
                 yield
             except BaseException:
@@ -170,6 +172,7 @@ class Recorder:
             raise Unrecordable(error.errno, error.strerror) from None
         if change.loses_content:
             self._summaries[owner].unkept.append(path)
+        self._index.add(path)
         found = status if how is How.OPEN and change.content is None else None
         return Tracked(
             change.id, path, way, change.before, is_kept=not change.loses_content, is_new=not status, found=found
@@ -206,7 +209,7 @@ class Recorder:
 
     def _summarise(self, tracked: Tracked, state: State | None) -> None:
         for owner in tracked.writers:
-            self._summaries[owner].states.setdefault(tracked.path, [tracked.state, None])[1] = state
+            self._summaries[owner].changed(tracked.path, tracked.state, state)
 
     def _settle_open(self, tracked: Tracked) -> None:
         if (status := _status_if_in_sight(tracked.way)) and status.st_ino == tracked.inode:
@@ -239,10 +242,10 @@ class Recorder:
             if not has_writer(tracked.way):
                 self._settle_open(tracked)
 
-    def release(self, path: str, *, is_folder: bool) -> list[Tracked]:
+    def release(self, path: str) -> list[Tracked]:
         """Ends the changes to this path and all under it. Returns the files still being written, for `hold_again`."""
-        prefix, held = f"{path.rstrip('/')}/", []
-        for name in [path, *(name for name in self._tracked if name.startswith(prefix))] if is_folder else [path]:
+        held = []
+        for name in self._index.take(path):
             if tracked := self._open.get(name):
                 writers = tracked.writers if has_writer(tracked.way) else set()
                 self._settle_open(tracked)
@@ -320,7 +323,7 @@ class Recorder:
     def next_turn(self, switch: Callable[[], object] | None = None) -> None:
         """Ends the turn. A file that a job still has open is saved again in the next, which `switch` names."""
         with self.lock:
-            held = self.release("/", is_folder=True)
+            held = self.release("/")
             ended = self._detach()
             self._outside.clear()
             if switch:
@@ -334,7 +337,7 @@ class Recorder:
         """The next change opens a log again. Meanwhile this one may be undone or removed, so nothing adds to it."""
         self._flush()
         self.is_recording.clear()
-        self._tracked.clear()
+        self._tracked, self._index = {}, PathIndex()
         log, self._log = self._log, None
         return log
 

@@ -45,7 +45,7 @@ def _moving(recorder: Recorder, old: Name, new: Name, owner: Owner, exchange: bo
     assert old.status
     log, summary = recorder.log, recorder.summary(owner)
     sides = {old.path: new.path, new.path: old.path} if exchange else {old.path: new.path}
-    held = [(side, file) for side in sides for file in recorder.release(side, is_folder=old.is_folder or new.is_folder)]
+    held = [(side, file) for side in sides for file in recorder.release(side)]
     state = states.examine(old.way or old.path, old.status)[0]
     names = os.fsencode(old.path), os.fsencode(new.path)
     move = Move(recorder.new_id(), *names, exchange, state, old.status.st_ino, time.time_ns())
@@ -63,7 +63,6 @@ def _moving(recorder: Recorder, old: Name, new: Name, owner: Owner, exchange: bo
     if exchange:
         summary.moves += sides.items()
     else:
-        summary.states.pop(new.path, None)
         summary.moved(old.path, new.path)
     for side, file in held:
         recorder.hold_again(file, sides[side] + file.path[len(side) :], log)

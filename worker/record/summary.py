@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from moh.policy.fence import within
 from moh.worker.protocol.control import MAX_LISTED, ChangeReport, Listed
 from moh.worker.record import git
+from moh.worker.record.pathindex import PathIndex
 from moh.worker.record.states import State, same
 
 
@@ -15,22 +15,34 @@ def printable(path: str) -> str:
 
 class StepChanges:
     def __init__(self) -> None:
-        self.states: dict[str, list[State | None]] = {}  # Each path's first and latest.
+        self._states: dict[str, list[State | None]] = {}  # Each path's first and latest.
+        self._index = PathIndex()
         self.moves: list[tuple[str, str]] = []
         self.unkept: list[str] = []
         self.outside: list[str] = []
 
+    def changed(self, path: str, before: State | None, after: State | None) -> None:
+        self.touched(path, before)
+        self._states[path][1] = after
+
+    def touched(self, path: str, state: State | None) -> None:
+        """Notes the state in which the step first found the path."""
+        if path not in self._states:
+            self._states[path] = [state, state]
+            self._index.add(path)
+
     def moved(self, old: str, new: str) -> None:
         """What the step made and then moved is listed as made where it ended up."""
-        is_new = old in self.states and self.states[old][0] is None
-        for path in [path for path in self.states if path.startswith(old) and within(path, old)]:
-            first, latest = self.states.pop(path)
-            self.states.setdefault(new + path[len(old) :], [first, latest])[1] = latest
+        self._states.pop(new, None)
+        is_new = old in self._states and self._states[old][0] is None
+        for path in self._index.take(old):
+            if pair := self._states.pop(path, None):
+                self.changed(new + path[len(old) :], *pair)
         if not is_new:
             self.moves.append((old, new))
 
     def report(self, runner: int, git_dirs: Sequence[str]) -> ChangeReport | None:
-        changed = {path: pair for path, pair in self.states.items() if not same(*pair)}
+        changed = {path: pair for path, pair in self._states.items() if not same(*pair)}
         parents = {os.path.dirname(path) for path in (*changed, *(new for _, new in self.moves))}
         files: list[Listed] = []
         repositories: dict[str, Listed] = {}

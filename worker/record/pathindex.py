@@ -1,0 +1,22 @@
+"""Finding the paths under a folder without looking at all the others, which would make many renames quadratic."""
+
+
+class PathIndex:
+    def __init__(self) -> None:
+        self._children: dict[str, dict[str, None]] = {}  # By folder, in order. The root is "".
+
+    def add(self, path: str) -> None:
+        while path:
+            folder = path.rpartition("/")[0]
+            if folder in self._children:  # Then so are those above it.
+                self._children[folder][path] = None
+                return
+            self._children[folder] = {path: None}
+            path = folder
+
+    def take(self, folder: str) -> list[str]:
+        """The folder, all that was added under it, and the folders in between. What lay under it is forgotten."""
+        paths = [folder.rstrip("/")]
+        for path in paths:
+            paths += self._children.pop(path, ())
+        return paths
