@@ -99,8 +99,10 @@ class FilePolicy:
     def __init__(self, rules: Iterable[Rule], fence: Fence, bounds: Bounds) -> None:
         self.rules, self.fence, self.bounds = PathRules(rules, fence), fence, bounds
         self._protected = [path.lower() for path in (*fence.protected, *fence.git_dirs, *fence.named)]
+        # With no fence the root is `/`. Its `//` matches nothing, so only `denial` speaks for the rest of the host.
         self._readable_trees = tuple(f"{root}/" for root in bounds.having(Access.READ, Access.WRITE))
         self._closed_trees = tuple(f"{root}/" for root in (*bounds.having(Access.NONE), "/proc"))
+        self._granted_trees = tuple(f"{root.rstrip('/')}/" for root in bounds.granted)
 
     def is_plainly_readable(self, names: Sequence[str]) -> bool:
         """A quick yes for most reads, by the resolved path and then its aliases. After a no, `denial` decides."""
@@ -215,7 +217,7 @@ class FilePolicy:
         return not (reading and any(within(path, folder) and within(folder, root) for folder in bounds.system))
 
     def _is_granted(self, path: str) -> bool:
-        return any(within(path, granted) for granted in self.bounds.granted)
+        return f"{path}/".startswith(self._granted_trees)
 
     def _is_protected(self, use: Use, file: File, by: Actor) -> bool:
         path, project = file.path, self.fence.project

@@ -6,6 +6,7 @@ without regard to case, because some file systems ignore it. All paths here are 
 
 import re
 from enum import Enum, auto
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -25,6 +26,15 @@ class Zone(Enum):
 
 def within(path: str, folder: str) -> bool:
     return path.startswith(folder) and (len(path) == len(folder) or path[len(folder)] == "/" or folder == "/")
+
+
+def _within_any_ignoring_case(path: str, folders: tuple[str, ...]) -> bool:
+    return f"{path}/".lower().startswith(_lower_prefixes(folders))
+
+
+@lru_cache
+def _lower_prefixes(folders: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"{folder.rstrip('/')}/".lower() for folder in folders)
 
 
 class Fence(Struct, frozen=True):
@@ -63,10 +73,12 @@ class Fence(Struct, frozen=True):
             return None
         if root := obeyed.settings_root(path[len(self.project) :]):
             return self.project + root
-        return next((name for name in self.named if within(path.lower(), name.lower())), None)
+        if not self.is_named(path):
+            return None
+        return next(name for name in self.named if _within_any_ignoring_case(path, (name,)))
 
     def is_named(self, path: str) -> bool:
-        return any(within(path.lower(), name.lower()) for name in self.named)
+        return _within_any_ignoring_case(path, self.named)
 
     def is_rebase_file(self, path: str) -> bool:
         return obeyed.is_rebase_file(path) and any(within(path, folder) for folder in (self.project, *self.git_dirs))
@@ -81,10 +93,9 @@ class Fence(Struct, frozen=True):
 
     def git_obeys(self, path: str) -> bool:
         """Whether git obeys this path in this repository or one of its submodules."""
+        if _within_any_ignoring_case(path, self.protected):
+            return True
         path = path.lower()
-        for name in self.protected:
-            if within(path, name.lower()):
-                return True
         for folder in self.git_dirs:
             if within(path, folder.lower()) and (
                 len(path) == len(folder) or _OBEYED_IN_GIT_DIR.fullmatch(path, len(folder) + 1)
@@ -96,7 +107,7 @@ class Fence(Struct, frozen=True):
 def nested_git_obeys(path: str) -> bool:
     """Whether git would obey this path in a repository nested in the project: one `git add` makes it a submodule."""
     path = path.lower()
-    return any(
+    return "/.git" in path and any(
         found.end() == len(path) or _OBEYED_IN_GIT_DIR.fullmatch(path, found.end() + 1)
         for found in re.finditer(r"/\.git(?=/|\Z)", path)
     )

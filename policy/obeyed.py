@@ -4,6 +4,7 @@ Paths here are relative to the project, and begin with a slash. Case is ignored,
 """
 
 import re
+from functools import lru_cache
 
 _SETTINGS = (
     r"\.husky|\.huskyrc(?:\.\w+)?|husky\.config\.c?js|\.githooks|\.pre-commit-config\.ya?ml|\.?prek\.toml"
@@ -30,6 +31,7 @@ _LFS_HOOK = (
 )
 
 
+@lru_cache  # One file is asked about several times in a row.
 def settings_root(path: str) -> str | None:
     """The protected file that this is, or the protected folder that holds it."""
     found = re.search(_FIRST, path)

@@ -182,3 +182,22 @@ def test_a_link_that_moves_into_the_project_reroutes_its_new_name(is_link):
     policy = FilePolicy([], FENCE, Bounds(True, ROOTS))
     uses = policy.uses_of_moved_entry("/srv/old", f"{PROJECT}/new", "/srv/old/a", is_link=is_link)
     assert ((Use.REROUTE, f"{PROJECT}/new/a") in [(use, file.path) for use, file in uses]) == is_link
+
+
+@pytest.mark.parametrize(
+    ("names", "is_plain"),
+    [
+        (["/usr/include/stdio.h"], True),
+        (["/usr/etc/npmrc.sample"], True),
+        ([f"{PROJECT}/real", f"{PROJECT}/link"], True),
+        (["/usr/etc/npmrc"], False),
+        (["/usr/etc/npmrc/below"], False),
+        ([f"{PROJECT}/real", f"{PROJECT}/secret"], False),
+        (["/usrs/file"], False),
+        (["/proc/1/environ"], False),
+    ],
+)
+def test_the_quick_yes_leaves_out_only_what_is_hidden_or_denied(names, is_plain):
+    roots = {"/usr": Access.READ, "/usr/etc/npmrc": Access.NONE, "/proc": Access.READ, PROJECT: Access.WRITE}
+    policy = FilePolicy(rules("deny", "read:secret"), FENCE, Bounds(True, roots))
+    assert policy.is_plainly_readable(names) == is_plain

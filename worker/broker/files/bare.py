@@ -42,8 +42,10 @@ def _rivals_dot_git(policy: FilePolicy, use: Use, folder: str, name: str) -> boo
 
 def holding(policy: FilePolicy, path: str) -> str | None:
     """The bare repository whose configuration or hook this is."""
-    folders = (path[: found.start()] for found in _OBEYED.finditer(path))
-    return next((folder for folder in folders if _is_repository(folder) and policy.guards_bare(folder)), None)
+    for found in _OBEYED.finditer(path):
+        if _is_repository(folder := path[: found.start()]) and policy.guards_bare(folder):
+            return folder
+    return None
 
 
 def is_head_of_armed(path: str) -> bool:

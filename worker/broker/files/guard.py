@@ -153,7 +153,8 @@ class FileGuard:
         """After a command made a new file under this name."""
         self.shared.named(target.path)
         self.written.add(call, target.path)
-        unreadable = self.policy.rules.bars_reading and not self.allows(call, Use.READ, target)
+        may_be_denied = self.policy.rules.may_deny("read", (target.path, *target.aliases))
+        unreadable = may_be_denied and not self.allows(call, Use.READ, target)
         if unreadable and (command := self._runners.command_of(call.pid)):
             self._makers[target.path] = command, kernel.identity(target.path)
 
@@ -256,8 +257,10 @@ class FileGuard:
 
     def _is_a_tools_draft(self, call: Syscall, use: Use, target: Resolved) -> bool:
         """A file tool writes a draft and renames it. The draft is judged by the name that it is then given."""
+        if not target.path.endswith(DRAFT_SUFFIX):
+            return False
         drafting = use in (Use.ALTER, Use.REMOVE) or (use is Use.WRITE and target.stat is None)
-        return drafting and target.path.endswith(DRAFT_SUFFIX) and self._runners.is_runner_code(call.pid)
+        return drafting and self._runners.is_runner_code(call.pid)
 
     def _access(self, call: Syscall, target: Resolved) -> Access | None:
         path = target.path

@@ -40,17 +40,14 @@ def reopen(handle: str, flags: int) -> int:
 class Resolved:
     """What a path names, held by an O_PATH descriptor if it exists."""
 
-    __slots__ = ("aliases", "fd", "path", "stat", "unlinked")
+    __slots__ = ("aliases", "fd", "kind", "path", "stat", "unlinked")
 
     def __init__(self, path: str, fd: int | None) -> None:
         self.path, self.fd = path, fd
         self.aliases: Sequence[str] = ()  # How it was named at each link on the way.
         self.stat = None if fd is None else os.fstat(fd)
+        self.kind = None if self.stat is None else stat.S_IFMT(self.stat.st_mode)
         self.unlinked = False  # It was reached through a descriptor, and `path` no longer leads to it.
-
-    @property
-    def kind(self) -> int | None:
-        return self.stat and stat.S_IFMT(self.stat.st_mode)
 
     @property
     def file_kind(self) -> FileKind:
