@@ -147,9 +147,13 @@ def is_mount_point(path: str) -> bool:
     return bool(attributes & 0x2000)  # STATX_ATTR_MOUNT_ROOT
 
 
-def _statx(path: str, flags: int, fields: int) -> bytes:
+def mount_id(fd: int) -> int:
+    return int(struct.unpack_from("144xQ", _statx("", AT_EMPTY_PATH, 0x1000, fd))[0])  # STATX_MNT_ID
+
+
+def _statx(path: str, flags: int, fields: int, folder: int = AT_FDCWD) -> bytes:
     status = ctypes.create_string_buffer(256)
-    _syscall(syscall_number("statx"), AT_FDCWD, os.fsencode(path), flags, fields, ctypes.addressof(status))
+    _checked(_libc.syscall(c_long(syscall_number("statx")), folder, os.fsencode(path), flags, fields, status))
     return status.raw
 
 

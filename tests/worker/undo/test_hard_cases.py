@@ -117,6 +117,13 @@ def test_very_many_linked_files_are_kept_as_links_and_a_later_change_is_named(pl
     assert place.host("cat packages/* | sort | uniq -c").split() == ["1", "mine", "299", "old"]
 
 
+@pytest.mark.parametrize("moved", ["folder", "folder/large"])
+def test_a_move_to_another_mount_counts_once_toward_what_is_kept(anywhere, moved):
+    anywhere.configure(sandbox={"limits": {"undoMb": 2}})
+    anywhere.host("mkdir folder; head -c 1500000 /dev/urandom >folder/large")
+    round_trip(anywhere, f"mv {moved} $TMPDIR")
+
+
 def test_a_sparse_file_stays_sparse(anywhere):
     anywhere.configure(sandbox={"limits": {"undoMb": 2}})
     anywhere.host("echo start >disk; truncate -s 5G disk; echo end >>disk")

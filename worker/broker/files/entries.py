@@ -152,9 +152,9 @@ class Entries:
             self._lookup.entry(call, old_folder, call.text(old)) as source,
             self._destination(call, new_folder, new, Use.PLACE) as target,
         ):
+            crosses_mounts = kernel.mount_id(source.folder) != kernel.mount_id(target.folder)
             if problem := _why_no_rename(source, target, flags):
-                same_device = os.fstat(source.folder).st_dev == os.fstat(target.folder).st_dev
-                raise failure(problem if same_device else errno.EXDEV)
+                raise failure(errno.EXDEV if crosses_mounts else problem)
             if not flags and self._vetting.save(call, source, target):
                 return 0
             guard.require_move(call, source, target)
@@ -162,6 +162,8 @@ class Entries:
             if exchange:
                 guard.require_move(call, target, source)
                 self._vetting.masks.before_new_name(call, target)
+            if crosses_mounts:  # The kernel would say so only after each file in it had been recorded.
+                raise failure(errno.EXDEV)
             with guard.recording.moving(call, source, target, exchange=exchange):
                 self._reparent(lambda: kernel.rename(source.folder, source.name, target.folder, target.name, flags))
             if source.stat and target.stat and os.path.samestat(source.stat, target.stat):
