@@ -46,9 +46,13 @@ class Keeper:
             is_linked = is_dropped and log.link_blob(change.id, way, self._host_root)
             return structs.replace(change, blob=is_linked, is_linked=is_linked)
 
+    def refund(self, status: os.stat_result) -> None:
+        """For a file that was kept for a change which did not happen."""
+        self._room += _cost(status)
+
     def give_up(self, log: UndoLog, blob: str, status: os.stat_result) -> None:
         """For the copy of a file that has not changed after all. The last large one is a spare for its next opening."""
-        self._room += _cost(status)
+        self.refund(status)
         if _is_worth_a_spare(status):
             with suppress(OSError):
                 shutil.rmtree(_SPARES, ignore_errors=True, dir_fd=log.folder)

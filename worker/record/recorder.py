@@ -125,8 +125,7 @@ class Recorder:
                 yield
             except BaseException:
                 if not earlier:
-                    self.log.note(NotMade(tracked.id))
-                    self.log.remove_blob(tracked.id)
+                    self._withdraw(tracked, status, how, owner)
                 elif path not in self._open:
                     self._settle(tracked)
                 raise
@@ -177,6 +176,15 @@ class Recorder:
         return Tracked(
             change.id, path, way, change.before, is_kept=not change.loses_content, is_new=not status, found=found
         )
+
+    def _withdraw(self, tracked: Tracked, status: os.stat_result | None, how: How, owner: Owner) -> None:
+        """Takes back `_save`, for a change that failed."""
+        self.log.note(NotMade(tracked.id))
+        self.log.remove_blob(tracked.id)
+        if not tracked.is_kept:
+            self._summaries[owner].unkept.remove(tracked.path)
+        elif status and stat.S_ISREG(status.st_mode) and how is not How.ALTER:
+            self._keeper.refund(status)
 
     def _hold(self, tracked: Tracked) -> None:
         status = states.status_of(tracked.way)

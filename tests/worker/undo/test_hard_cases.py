@@ -124,6 +124,14 @@ def test_a_move_to_another_mount_counts_once_toward_what_is_kept(anywhere, moved
     round_trip(anywhere, f"mv {moved} $TMPDIR")
 
 
+def test_a_call_that_fails_does_not_count_toward_what_is_kept(place):
+    place.configure(sandbox={"limits": {"undoMb": 2}})
+    place.host("head -c 1500000 /dev/urandom >large; head -c 3000000 /dev/urandom >huge")
+    assert "huge" not in change(place, "rmdir large huge 2>/dev/null; rm large").stderr
+    reverse(place, "undo")
+    assert (place.project / "large").stat().st_size == 1500000
+
+
 def test_a_sparse_file_stays_sparse(anywhere):
     anywhere.configure(sandbox={"limits": {"undoMb": 2}})
     anywhere.host("echo start >disk; truncate -s 5G disk; echo end >>disk")
