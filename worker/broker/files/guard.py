@@ -101,8 +101,10 @@ class FileGuard:
         self.require_consent(call, use, target)
 
     def _is_plainly_readable(self, target: Resolved) -> bool:
-        """Most paused calls are reads of a file with no hard link, whose names no rule comes near."""
-        if target.unlinked or has_other_names(target) or self.secret.covers(target.path):
+        """Most paused calls are reads of a file whose names no rule comes near."""
+        if target.unlinked or self.secret.may_cover(target):
+            return False
+        if self.policy.rules.bars_reading and has_other_names(target):
             return False
         names = (target.path, *target.aliases)
         return self.policy.is_plainly_readable(names) and not self.asked.may_cover_reading(names)

@@ -38,6 +38,7 @@ class SecretReads:
         for name in names:
             with suppress(OSError):
                 self._names[kernel.identity(name)] = name
+        self._inodes = {inode for inode, *_ in self._names}
         self._paths, self._folders = names, tuple(name for name in names if name.endswith("/"))
 
     def end(self, runner: int) -> None:
@@ -48,6 +49,10 @@ class SecretReads:
 
     def covers(self, path: str) -> bool:
         return path in self._paths or path.startswith(self._folders)
+
+    def may_cover(self, target: Resolved) -> bool:
+        """By its name, or as another name of a secret file. A quick look, after whose yes `require_read` decides."""
+        return self.covers(target.path) or (target.stat is not None and target.stat.st_ino in self._inodes)
 
     def require_read(self, call: Syscall, target: Resolved) -> None:
         if target.kind != stat.S_IFREG or not self._names:
