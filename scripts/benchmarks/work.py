@@ -84,7 +84,17 @@ def _tasks(files, units, made):
             f'[ "$(ls build/many | wc -l)" = {made} ]',
             "mkdir build/many",
         ),
+        f"`tar x`, {made:,} files": Task(
+            "tar xf build/many.tar -C build/unpacked",
+            "diff -r build/many build/unpacked",
+            "tar cf build/many.tar -C build/many .; mkdir build/unpacked",
+        ),
         f"deleting {made:,} files": Task("rm -r build/many", "[ ! -e build/many ]"),
+        f"renaming {made:,} folders": Task(
+            f"""perl -e 'rename "build/folders/$_", "build/folders/new$_" or die for 1..{made}'""",
+            f'[ "$(ls build/folders | grep -c new)" = {made} ]',
+            f"mkdir -p build/folders/{{1..{made}}}",
+        ),
     }
 
 
