@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 
-class Service(Struct, frozen=True):
+class KeyedService(Struct, frozen=True):
     host: str
     keys: tuple[str, ...]  # The variables that may hold its key.
     base_url: str = ""  # The variable that puts it at another address.
@@ -26,13 +26,13 @@ class KeyLogin(Struct, frozen=True):
     text: str  # With $KEY for the placeholder.
 
 
-class Agent(Struct, frozen=True):
+class KnownAgent(Struct, frozen=True):
     folder: str = ""  # Of its settings, in a home.
     moved_by: Mapping[str, str] = {}  # The variables that move that folder, each with the rest of the path.
     files: tuple[SettingsFile, ...] = ()
     shown: tuple[str, ...] = ()  # Instructions and the like in that folder, which it may read as they are.
     installed: tuple[str, ...] = ()  # Where in a home its own installer puts it.
-    services: tuple[Service, ...] = ()
+    services: tuple[KeyedService, ...] = ()
     # These two turn off its own sandbox, which cannot start inside moh's, and its updates.
     arguments: tuple[str, ...] = ()
     env: Mapping[str, str] = {}
@@ -42,27 +42,27 @@ class Agent(Struct, frozen=True):
     options: Mapping[str, tuple[str, ...]] = {}
 
 
-ANTHROPIC = Service(
+ANTHROPIC = KeyedService(
     "api.anthropic.com", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"), "ANTHROPIC_BASE_URL"
 )
-OPENAI = Service("api.openai.com", ("OPENAI_API_KEY", "CODEX_API_KEY"), "OPENAI_BASE_URL")
-GEMINI = Service(
+OPENAI = KeyedService("api.openai.com", ("OPENAI_API_KEY", "CODEX_API_KEY"), "OPENAI_BASE_URL")
+GEMINI = KeyedService(
     "generativelanguage.googleapis.com", ("GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"), "GOOGLE_GEMINI_BASE_URL"
 )
-VERTEX = Service("aiplatform.googleapis.com", ("GOOGLE_API_KEY",), "GOOGLE_VERTEX_BASE_URL")
+VERTEX = KeyedService("aiplatform.googleapis.com", ("GOOGLE_API_KEY",), "GOOGLE_VERTEX_BASE_URL")
 _MANY = (
     *(ANTHROPIC, OPENAI, GEMINI),
-    Service("openrouter.ai", ("OPENROUTER_API_KEY",)),
-    Service("opencode.ai", ("OPENCODE_API_KEY",)),
-    Service("api.deepseek.com", ("DEEPSEEK_API_KEY",)),
-    Service("api.groq.com", ("GROQ_API_KEY",)),
-    Service("api.mistral.ai", ("MISTRAL_API_KEY",)),
-    Service("api.x.ai", ("XAI_API_KEY",)),
+    KeyedService("openrouter.ai", ("OPENROUTER_API_KEY",)),
+    KeyedService("opencode.ai", ("OPENCODE_API_KEY",)),
+    KeyedService("api.deepseek.com", ("DEEPSEEK_API_KEY",)),
+    KeyedService("api.groq.com", ("GROQ_API_KEY",)),
+    KeyedService("api.mistral.ai", ("MISTRAL_API_KEY",)),
+    KeyedService("api.x.ai", ("XAI_API_KEY",)),
 )
 
 # By the name of the program.
 AGENTS = {
-    "claude": Agent(
+    "claude": KnownAgent(
         folder=".claude",
         moved_by={"CLAUDE_CONFIG_DIR": ""},
         files=(
@@ -76,7 +76,7 @@ AGENTS = {
         arguments=("--settings", '{"sandbox":{"enabled":false}}'),
         env={"DISABLE_AUTOUPDATER": "1", "IS_SANDBOX": "1"},
     ),
-    "codex": Agent(
+    "codex": KnownAgent(
         folder=".codex",
         moved_by={"CODEX_HOME": ""},
         files=(SettingsFile("config.toml", overrides={"sandbox_mode": "danger-full-access"}),),
@@ -88,7 +88,7 @@ AGENTS = {
         aliases={"CODEX_API_KEY": "OPENAI_API_KEY"},
         options={"OPENAI_BASE_URL": ("-c", "openai_base_url={}")},
     ),
-    "gemini": Agent(
+    "gemini": KnownAgent(
         folder=".gemini",
         moved_by={"GEMINI_CLI_HOME": ".gemini"},
         files=(SettingsFile("settings.json"), SettingsFile("trustedFolders.json")),
@@ -96,7 +96,7 @@ AGENTS = {
         services=(GEMINI, VERTEX),
         env={"GEMINI_SANDBOX": "false"},
     ),
-    "opencode": Agent(
+    "opencode": KnownAgent(
         folder=".config/opencode",
         moved_by={"XDG_CONFIG_HOME": "opencode"},
         files=tuple(map(SettingsFile, ("opencode.json", "opencode.jsonc", "config.json", "tui.json"))),
@@ -105,7 +105,7 @@ AGENTS = {
         services=_MANY,
         env={"OPENCODE_DISABLE_AUTOUPDATE": "1"},
     ),
-    "pi": Agent(
+    "pi": KnownAgent(
         folder=".pi/agent",
         moved_by={"PI_CODING_AGENT_DIR": ""},
         files=tuple(map(SettingsFile, ("settings.json", "models.json", "keybindings.json"))),

@@ -9,7 +9,7 @@ import os
 import re
 from contextlib import suppress
 
-from moh.supervisor.clients.wrap.agents import Agent, SettingsFile
+from moh.supervisor.clients.wrap.agents import KnownAgent, SettingsFile
 from moh.supervisor.conversations.redaction import REDACTED, is_dummy
 from moh.supervisor.sandbox.home import folder, formats
 from moh.supervisor.sandbox.home.credentials import looks_random, name_of, names_credential
@@ -25,7 +25,7 @@ _COMMENT, _LAST_COMMA = rf"(?s){_STRING}|//[^\n]*|/\*.*?\*/", rf"{_STRING}|,(?=\
 
 
 class CarriedSettings:
-    def __init__(self, agent: Agent, home: str, reach: ReadablePaths) -> None:
+    def __init__(self, agent: KnownAgent, home: str, reach: ReadablePaths) -> None:
         moved = (f"{os.environ[name]}/{rest}" for name, rest in agent.moved_by.items() if os.environ.get(name))
         theirs = os.path.abspath(next(moved, f"{home}/{agent.folder}"))
         self.notices: list[str] = []

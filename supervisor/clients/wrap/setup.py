@@ -16,7 +16,7 @@ from moh.policy.judge import Policy
 from moh.policy.rules import Effect, Origin, Rule, parse_rule, split_asks
 from moh.policy.secrets import Audience, Site
 from moh.policy.verdicts import Level
-from moh.supervisor.clients.wrap.agents import AGENTS, PROGRAM_FOLDERS, Agent, Service
+from moh.supervisor.clients.wrap.agents import AGENTS, PROGRAM_FOLDERS, KeyedService, KnownAgent
 from moh.supervisor.clients.wrap.carried import CarriedSettings
 from moh.supervisor.conversations.redaction import is_dummy
 from moh.supervisor.errors import UsageError
@@ -39,7 +39,7 @@ _OF_A_TERMINAL = (
 class WrapSetup(SandboxSetup):
     def __init__(self, settings: Settings, worker: WorkerProcess, words: Sequence[str], *, has_terminal: bool) -> None:
         name = os.path.basename(words[0])
-        self._agent = agent = AGENTS.get(name, Agent())
+        self._agent = agent = AGENTS.get(name, KnownAgent())
         self._cache, self.has_terminal = settings.folders.cache, has_terminal
         home = bare_fence(settings.project).home
         reach = ReadablePaths(settings.project, home)
@@ -75,7 +75,7 @@ class WrapSetup(SandboxSetup):
         return replace(plan, env=env, hidden=(*plan.hidden, self._cache) if is_in_view else plan.hidden)
 
 
-def _found(word: str, agent: Agent, home: str) -> str:
+def _found(word: str, agent: KnownAgent, home: str) -> str:
     """The program as the jail is to start it: by the same word, unless PATH would not lead there."""
     if "/" in word or shutil.which(word, path=":".join(search_path())):
         return word
@@ -83,7 +83,7 @@ def _found(word: str, agent: Agent, home: str) -> str:
     return shutil.which(word, path=":".join(folders)) or word
 
 
-def _installation(program: str, agent: Agent, home: str, reach: ReadablePaths) -> Iterator[str]:
+def _installation(program: str, agent: KnownAgent, home: str, reach: ReadablePaths) -> Iterator[str]:
     """What must be readable for it to run, beside the toolchains on PATH."""
     path = shutil.which(program, path=":".join(search_path()))
     if not (path and (real := reach.resolve(os.path.abspath(path)))):
@@ -97,7 +97,7 @@ def _installation(program: str, agent: Agent, home: str, reach: ReadablePaths) -
         yield packages  # pnpm's programs are scripts that lead there.
 
 
-def _options(agent: Agent) -> Iterator[str]:
+def _options(agent: KnownAgent) -> Iterator[str]:
     for name, words in agent.options.items():
         if value := os.environ.get(name):
             yield from (word.format(value) for word in words)
@@ -112,7 +112,7 @@ def _unattended(settings: Settings) -> Iterator[Rule]:
         yield from (replace(rule, source=f"{rule.source}, where it asks") for rule in asks)
 
 
-def _sites(service: Service) -> tuple[Site, ...]:
+def _sites(service: KeyedService) -> tuple[Site, ...]:
     if not (address := os.environ.get(service.base_url)):
         return (Site(service.host, 443),)
     if "@" in address or "://" not in address or not (sites := sites_of(address)):
@@ -120,14 +120,14 @@ def _sites(service: Service) -> tuple[Site, ...]:
     return sites
 
 
-def _passed_as_they_are(agent: Agent) -> Iterator[str]:
+def _passed_as_they_are(agent: KnownAgent) -> Iterator[str]:
     """A local server takes any word for a key. As a secret, that word would be taken out of its replies."""
     for service in agent.services:
         yield from filter(None, [service.base_url])
         yield from (name for name in service.keys if is_dummy(os.environ.get(name, "")))
 
 
-def _keys(agent: Agent, settings: Settings) -> Iterator[SecretSetting]:
+def _keys(agent: KnownAgent, settings: Settings) -> Iterator[SecretSetting]:
     """The person's own secret for a variable comes first."""
     named = {secret.env for secret in settings.secrets}
     for service in agent.services:
@@ -136,7 +136,7 @@ def _keys(agent: Agent, settings: Settings) -> Iterator[SecretSetting]:
                 yield SecretSetting(name, Audience(_sites(service)))
 
 
-def _opened_addresses(agent: Agent, settings: Settings) -> Iterator[Rule]:
+def _opened_addresses(agent: KnownAgent, settings: Settings) -> Iterator[Rule]:
     """A base URL may well be a private address. It is opened unless a rule speaks of it."""
     policy = Policy(settings.rules, settings.level, bare_fence(settings.project))
     for service in agent.services:
