@@ -151,11 +151,16 @@ def unfenced(plan: Plan, settings: Settings) -> Plan:
 def widened(plan: Plan, grants: Sequence[FileAccess], folders: Folders) -> Plan:
     """For the one step that the person let past the fence. A yes to `~/.config` is no yes to moh's own folder in it."""
     own = [path for path in (folders.config, folders.state) if any(within(path, grant.path) for grant in grants)]
+    # An edit of a stand-in would put it in the place of the person's settings.
+    replaced = [path for path in plan.hidden if path in plan.stand_ins and within(path, plan.fence.home)]
+    granted, opened = tuple(grant.path for grant in grants if grant.tool != "read"), {grant.path for grant in grants}
+    real = {path for path in replaced if path in opened or any(within(path, folder) for folder in granted)}
     return replace(
         plan,
         readable=(*plan.readable, *(grant.path for grant in grants if grant.tool == "read")),
-        granted=tuple(grant.path for grant in grants if grant.tool != "read"),
-        hidden=tuple(path for path in (*plan.hidden, *own) if all(path != grant.path for grant in grants)),
+        granted=granted,
+        hidden=tuple(path for path in (*plan.hidden, *own) if path not in opened | real),
+        stand_ins={path: text for path, text in plan.stand_ins.items() if path not in real},
     )
 
 

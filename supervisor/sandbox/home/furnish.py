@@ -10,7 +10,7 @@ from moh.supervisor.sandbox.home import folder, stores
 from moh.supervisor.sandbox.home.installations import Installations
 from moh.supervisor.sandbox.home.places import Places
 from moh.supervisor.sandbox.home.settings import ToolSettings
-from moh.supervisor.sandbox.home.tools import WRITTEN
+from moh.supervisor.sandbox.home.tools import SOUGHT_ABOVE, WRITTEN
 from moh.supervisor.sandbox.toolchains import IN_HOME, ReadablePaths, names_in
 from moh.supervisor.secrets.vault import Vault
 from moh.supervisor.settings.values import Settings
@@ -19,7 +19,7 @@ from moh.worker.protocol.plan import SETTINGS_FOLDERS
 
 class Home(Struct, frozen=True):
     env: dict[str, str]
-    stand_ins: dict[str, bytes]  # For the system's settings files that hold a credential. The real ones must be hidden.
+    stand_ins: dict[str, bytes]  # For settings files that tools open at their real place. The real ones must be hidden.
     notices: tuple[str, ...]
 
 
@@ -31,6 +31,14 @@ def _links(name: str, path: str, taken: Collection[str]) -> Iterator[tuple[str, 
                 yield from _links(below, f"{path}/{entry}", taken)
     elif name not in taken:
         yield name, path
+
+
+def _blanks(fence: Fence, reach: ReadablePaths, shown: Collection[str]) -> Iterator[tuple[str, bytes]]:
+    """On their way up from a project in the home, cargo and yarn fail at a file that is there and cannot be opened."""
+    for name in SOUGHT_ABOVE if within(fence.project, fence.home) else ():
+        real = reach.resolve(f"{fence.home}/{name}", noting=False)
+        if real and os.path.isfile(real) and not any(within(real, os.path.realpath(path)) for path in shown):
+            yield real, f"# In moh's sandbox, these settings are in ~/{name}.\n".encode()
 
 
 def furnish(
@@ -70,4 +78,5 @@ def furnish(
     links = {name: path for name, path in links.items() if not any(name.startswith(f"{each}/") for each in links)}
     folder.update(fence.private_home, folder.Contents(files, links, installed.links))
     env = tools.env | stores.for_java(places, reach, tools.env)
-    return Home(env, tools.stand_ins, tuple(dict.fromkeys(tools.notices)))
+    stand_ins = dict(_blanks(fence, reach, settings.sandbox.read)) | tools.stand_ins
+    return Home(env, stand_ins, tuple(dict.fromkeys(tools.notices)))
