@@ -110,6 +110,7 @@ class ToolDispatcher:
         self._jails.end_turn()
 
     async def _refresh(self) -> None:
+        self._jails.follow_rules(self._approver.policy.rules)
         await self._jails.refresh()  # A failure here ends the turn, as no later step could succeed.
         self._approver.set_fence(self._jails.fence)
 

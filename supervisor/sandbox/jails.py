@@ -13,6 +13,7 @@ import trio
 from msgspec.structs import replace
 
 from moh.policy.fence import Fence, within
+from moh.policy.rules import Rule
 from moh.supervisor.conversations.events import Confinement
 from moh.supervisor.errors import Failure
 from moh.supervisor.gate.clearance import Clearance, Isolation
@@ -56,6 +57,10 @@ class Jails:
     def fence(self) -> Fence:
         return self._setup.fence
 
+    def follow_rules(self, rules: Sequence[Rule]) -> None:
+        """The next `refresh` replaces the main jail, if they change what commands may read."""
+        self._setup.follow_rules(rules)
+
     async def refresh(self, *, search: bool = True) -> None:
         """Protects any new git config, hook or secret file in every jail. Raises Failure if the project has moved."""
         if await self._end_if_moved():
@@ -86,7 +91,8 @@ class Jails:
 
         An MCP server's jail is ended, and its next call starts another.
         """
-        if (main := self._main.get(self._fenced)) and self._is_outdated(main):
+        main, by_rule = self._main.get(self._fenced), self._setup.plan(fenced=self._fenced).by_rule
+        if main and (self._is_outdated(main) or main.plan.by_rule != by_rule):
             self._retired.append(self._main.pop(self._fenced))
         unused = [jail for jail in self._retired if jail.runners.issubset(self._idle)]
         self._retired = [jail for jail in self._retired if jail not in unused]

@@ -19,7 +19,7 @@ from moh.supervisor.sandbox.fence import own_code
 from moh.supervisor.sandbox.git_settings import git_settings
 from moh.supervisor.sandbox.home.furnish import furnish
 from moh.supervisor.sandbox.home.sources import moving_variables
-from moh.supervisor.sandbox.read_rules import opened_by_rules
+from moh.supervisor.sandbox.read_rules import Opened, opened_by_rules
 from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.sandbox.toolchains import toolchains
 from moh.supervisor.sandbox.undo import UndoStore
@@ -90,7 +90,7 @@ def fenced_plan(settings: Settings, fence: Fence, vault: Vault, notices: list[st
         reach.add(path)
     by_rule = tuple(path for path in opened.readable if path not in reach.readable)
     for path in by_rule:
-        reach.add_without_credentials(path)
+        reach.add(path)
     sockets = tuple(filter(None, map(reach.resolve, sandbox.sockets)))
     writable = (project, *(path for path in fence.git_dirs if not within(path, project)), fence.private_home)
     private = [fence.home, settings.folders.config, settings.folders.state, settings.folders.cache]
@@ -131,6 +131,14 @@ def fenced_plan(settings: Settings, fence: Fence, vault: Vault, notices: list[st
         denied_hosts=tuple(h.host for h in hosts if not h.is_range and h.host != PRIVATE and "*" not in h.host),
         max_landlock_abi=_max_landlock_abi(),
     )
+
+
+def with_opened(plan: Plan, opened: Opened) -> Plan:
+    """With what the `read` rules open that the person has added since the plan was made."""
+    if not (paths := tuple(path for path in opened.readable if path not in plan.readable)):
+        return plan
+    hidden = tuple(path for path in opened.hidden if path not in plan.readable)
+    return replace(plan, readable=plan.readable + paths, by_rule=plan.by_rule + paths, hidden=plan.hidden + hidden)
 
 
 def unfenced(plan: Plan, settings: Settings) -> Plan:

@@ -19,7 +19,7 @@ from moh.supervisor.sandbox import git
 from moh.supervisor.sandbox.home.logins import COPIED, LOGIN_VARIABLES, LOGINS
 from moh.supervisor.sandbox.home.places import Places
 from moh.supervisor.sandbox.home.sources import Sources
-from moh.supervisor.sandbox.toolchains import ReadablePaths, is_credential_file, names_in
+from moh.supervisor.sandbox.toolchains import ReadablePaths, credentials_in, is_credential_file, names_in
 from moh.supervisor.settings.values import Settings
 
 _MAX_MATCHES, _MAX_VISITS = 500, 20_000  # Of one rule. Each match is a mount or a Landlock rule.
@@ -87,4 +87,5 @@ def opened_by_rules(settings: Settings, fence: Fence, notices: list[str]) -> Ope
                 readable += list(_matches(folder, paths.glob, [*private, fence.project, "/proc", "/dev"]))
             except _TooMany:
                 notices.append(f"`{text}` matches too many paths to open them to commands. Allow a whole folder.")
-    return Opened(readable, [path for path in private if any(within(path, root) for root in readable)])
+    hidden = [path for path in private if any(within(path, root) for root in readable)]
+    return Opened(readable, [*hidden, *(path for root in readable for path in credentials_in(root))])

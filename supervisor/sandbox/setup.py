@@ -5,15 +5,18 @@ This needs no event loop, so a command can make it first, and load the engine wh
 
 import fcntl
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from moh.policy.rules import Rule
 from moh.policy.verdicts import Level
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox import plans
 from moh.supervisor.sandbox.fence import extended, fence_for
 from moh.supervisor.sandbox.git import Repository, tips
+from moh.supervisor.sandbox.read_rules import Opened, opened_by_rules
 from moh.supervisor.sandbox.secret_watch import SecretWatch
 from moh.supervisor.sandbox.secrets import Secrets
 from moh.supervisor.settings.identity import HeldFolder
@@ -38,6 +41,8 @@ class SandboxSetup:
         """`worker` is one that was started early, and has no plan yet."""
         self.settings = settings
         self.secrets = Secrets(settings)
+        self._added_reads: tuple[Rule, ...] = ()
+        self._opened = Opened([], [])  # By those rules.
         self.folder = HeldFolder(settings.project)
         self._repository = Repository(settings.project)
         self.fence = fence_for(settings, new_scratch(), self._repository)
@@ -62,8 +67,16 @@ class SandboxSetup:
             control.write(order)
 
     def plan(self, *, fenced: bool = True) -> Plan:
-        plan = self._fenced if fenced else replace(plans.unfenced(self._fenced, self.settings), secret_files=())
-        return self.secrets.added_to(plan)
+        if fenced:
+            return self.secrets.added_to(plans.with_opened(self._fenced, self._opened))
+        return self.secrets.added_to(replace(plans.unfenced(self._fenced, self.settings), secret_files=()))
+
+    def follow_rules(self, rules: Iterable[Rule]) -> None:
+        """Opens to commands what the `read` rules name that the person has added to the conversation."""
+        added = tuple(rule for rule in rules if rule.tool == "read" and rule not in self.settings.rules)
+        if added != self._added_reads:
+            self._added_reads = added
+            self._opened = opened_by_rules(replace(self.settings, rules=added), self.fence, [])
 
     def find_secret_files(self) -> None:
         secret_files = self.secret_watch.find()

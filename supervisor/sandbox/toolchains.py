@@ -60,6 +60,15 @@ def is_credential_file(path: str) -> bool:
     return any(path.endswith(f"/{name}") for name in _CREDENTIALS)
 
 
+def credentials_in(prefix: str) -> Iterator[str]:
+    yield from (path for name in _CREDENTIALS if os.access(path := f"{prefix}/{name}", os.F_OK))
+    for folder in _HOLD_MORE_PREFIXES:
+        with suppress(OSError):
+            for entry in os.scandir(f"{prefix}/{folder}"):
+                if entry.is_dir(follow_symlinks=False):
+                    yield from credentials_in(entry.path)
+
+
 def _present(prefix: str, names: Iterable[str]) -> Iterator[bool]:
     return (os.path.exists(f"{prefix}/{name}") for name in names)
 
@@ -133,14 +142,10 @@ class ReadablePaths:
         if (real := self.resolve(path)) and real not in self.readable:
             self.readable.append(real)
 
-    def add_without_credentials(self, path: str) -> None:
-        self.add(path)
-        self._hide_credentials(path)
-
     def add_tool(self, path: str) -> None:
         if (real := self.resolve(path)) and not within(self._home, real) and not self._covers(real):
             self.readable.append(real)
-            self._hide_credentials(real)
+            self.hidden += credentials_in(real)
 
     def add_installation(self, path: str) -> bool:
         """Lets it in, with its Python if it is an environment. Returns whether commands can now read it."""
@@ -151,14 +156,6 @@ class ReadablePaths:
             self.add_programs(os.path.dirname(python))
         return self._covers(real)
 
-    def _hide_credentials(self, prefix: str) -> None:
-        self.hidden += [path for name in _CREDENTIALS if os.access(path := f"{prefix}/{name}", os.F_OK)]
-        for folder in _HOLD_MORE_PREFIXES:
-            with suppress(OSError):
-                for entry in os.scandir(f"{prefix}/{folder}"):
-                    if entry.is_dir(follow_symlinks=False):
-                        self._hide_credentials(entry.path)
-
     def add_programs(self, folder: str, depth: int = 0) -> None:
         """A folder of programs, with what they need beside it and what its links lead to."""
         if not (real := self.resolve(folder)) or within(self._home, real):
@@ -166,7 +163,7 @@ class ReadablePaths:
         prefix, name = os.path.split(real)
         if self._covers(real):
             if within(prefix, "/opt") or within(prefix, "/usr/local"):
-                self._hide_credentials(prefix)
+                self.hidden += credentials_in(prefix)
             return
         if name in ("bin", "sbin", "condabin", "shims") and not within(self._home, prefix):
             if any(all(_present(prefix, marks)) for marks in _MARKS_OF_A_TOOLCHAIN):
