@@ -1,12 +1,16 @@
 """Finding the AGENTS.md files that apply, and logging each."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
 from moh.policy.actions import FileAccess
 from moh.policy.fence import within
 from moh.policy.obeyed import is_in_dependencies
 from moh.supervisor.agent.guidance import LeftOut, folders_down_to, read_guidance
+from moh.supervisor.agent.tools.files import Edit, Read, Write
+from moh.supervisor.agent.tools.shell import Bash
+from moh.supervisor.agent.tools.tool import Tool
 from moh.supervisor.conversations.events import InstructionsRead, Notice
 from moh.supervisor.conversations.journal import Journal
 from moh.supervisor.gate.approval import Approver, Refused
@@ -18,6 +22,18 @@ NAMES = ("AGENTS.md", "CLAUDE.md")  # Only the first that a folder has counts.
 # In characters.
 LONGEST_FILE = 64_000
 LONGEST_TOTAL = 96_000
+_WORD = re.compile(r"""[^\s;&|<>()'"=`]+""")
+_MOST_WORDS = 50  # Of a command.
+
+
+def paths_of(tools: Iterable[Tool], cwd: str) -> Iterator[str]:
+    """The files that these calls name. Of a command, each word that is a path counts."""
+    for tool in tools:
+        if isinstance(tool, Read | Write | Edit):
+            yield tool.path
+        elif isinstance(tool, Bash):
+            named = (os.path.join(cwd, word) for word in _WORD.findall(tool.command)[:_MOST_WORDS])
+            yield from (f"{path}/" if os.path.isdir(path) else path for path in named if os.path.exists(path))
 
 
 def _file_in(folder: str) -> str | None:

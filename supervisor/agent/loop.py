@@ -1,7 +1,6 @@
 """The agent loop: ask the model, carry out its calls, and ask again until it has none."""
 
 import os
-from collections.abc import Iterable
 from itertools import count
 
 from msgspec.structs import replace
@@ -10,10 +9,9 @@ from moh.supervisor.agent.batches import Batch, Unusable, batches
 from moh.supervisor.agent.briefing import Briefing
 from moh.supervisor.agent.compaction import can_shed, compact
 from moh.supervisor.agent.dispatch import ToolDispatcher
+from moh.supervisor.agent.instructions import paths_of
 from moh.supervisor.agent.tools.builtin import BUILT_IN
-from moh.supervisor.agent.tools.files import Edit, Read, Write
 from moh.supervisor.agent.tools.registry import ToolRegistry
-from moh.supervisor.agent.tools.tool import Tool
 from moh.supervisor.agent.window import needs_room, tokens_used
 from moh.supervisor.conversations.describe import shortfall
 from moh.supervisor.conversations.events import (
@@ -67,10 +65,6 @@ def _shortfall(reply: ModelReply, tools: ToolRegistry) -> Truncated | None:
         return None
     why = why_unfinished(reply.message.text, (tool.name for tool in tools.specs()))
     return Truncated(why) if why else None
-
-
-def _paths_of(tools: Iterable[Tool]) -> list[str]:
-    return [tool.path for tool in tools if isinstance(tool, Read | Write | Edit)]
 
 
 class Agent:
@@ -154,7 +148,7 @@ class Agent:
                 self._journal.record(attachment)
             else:
                 await self._dispatcher.perform_for_person(attachment, steps)
-                self._touched += _paths_of([attachment])
+                self._touched += paths_of([attachment], self._settings.cwd)
 
     async def _prepare(self, model: Model, steps: list[Step]) -> None:
         """Brings the history up to date for a request. Each part takes time, in which a message may come."""
@@ -217,7 +211,7 @@ class Agent:
             await self._dispatcher.perform(call_id, tool, steps)
         else:
             await self._dispatcher.perform_together(batch, steps)
-        self._touched += _paths_of(batch.values())
+        self._touched += paths_of(batch.values(), self._settings.cwd)
 
     def _skip_all(self, batch: Batch, status: Status, why: str) -> None:
         for call_id, tool in batch.items():

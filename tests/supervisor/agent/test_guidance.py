@@ -191,3 +191,12 @@ def test_the_two_names_of_instructions_may_be_one_file(place, endpoint):
     (place.project / "CLAUDE.md").hardlink_to(place.write("AGENTS.md", "BE BRIEF"))
     place.moh("run", "go")
     assert "BE BRIEF" in endpoint.system()
+
+
+@pytest.mark.parametrize("command", ["cat pkg/a.py", "cd pkg && cat a.py", "head -1 <'pkg/a.py'"])
+def test_a_command_that_names_a_path_brings_its_instructions(place, endpoint, command):
+    for name, text in {"pkg/a.py": "", "pkg/AGENTS.md": "USE TABS", "other/AGENTS.md": "NOT THESE"}.items():
+        place.write(name, text)
+    endpoint.replies = [says(("bash", {"command": f"{command}; echo other/none"}))]
+    place.moh("run", "--auto-accept", "go")
+    assert ("USE TABS" in endpoint.told(), "NOT THESE" in endpoint.told()) == (True, False)
