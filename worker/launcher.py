@@ -3,6 +3,7 @@
 import os
 import sys
 from _socket import socketpair  # `socket` itself takes milliseconds to import, and this runs before all else.
+from _thread import start_new_thread
 
 CONTROL_FD = 3
 PROGRAM = "from moh.worker.main import main; main()"
@@ -37,8 +38,8 @@ class WorkerProcess:
         return os.pread(self.errors, 1 << 16, 0).decode(errors="replace").strip().rpartition("\n")[2]
 
     def reap(self) -> None:
-        """Collects the exit status of a worker that has ended."""
-        os.waitpid(self.pid, os.WNOHANG)
+        """Collects its exit status whenever it ends. `moh acp` outlives many workers."""
+        start_new_thread(os.waitpid, (self.pid, 0))
 
     def kill(self) -> None:
         """For a worker that has started no other process."""

@@ -319,7 +319,11 @@ async def open_engine(
     setup = setup or SandboxSetup(settings, worker)
     secrets = model_secrets(settings) | {secret.value for secret in setup.secrets.vault.secrets}
     secrets |= set(tokens_of(settings.mcp_servers))
-    log, past = Log.resume(saved.path, secrets) if saved else (Log.create(state, project, secrets), [])
+    try:
+        log, past = Log.resume(saved.path, secrets) if saved else (Log.create(state, project, secrets), [])
+    except Failure:
+        setup.abandon()
+        raise
     with closing(log), _reporting_hash(log, client), ungrouped():
         async with trio.open_nursery() as nursery:
             engine = Engine(setup, client, log, past, Redactor(secrets), nursery, attended)

@@ -11,6 +11,7 @@ from moh.policy.actions import ShellCommand
 from moh.policy.looking import Looking
 
 MAX_NOTES = 20
+MORE_BLOCKED = "More may have been blocked."
 
 
 class StepFailed(Exception):
@@ -46,12 +47,13 @@ class Step:
         self.connections: dict[tuple[str, int | None, str | None], bool] = {}  # Whether each was allowed.
         self.judging = trio.Lock()  # Held while something that its command tried is judged.
         self.timer: Timer | None = None
+        self.max_notes = MAX_NOTES  # What is blocked is logged only while there is room for its note.
         self._notes: list[str] = []
         self._questions: set[trio.CancelScope] = set()
 
     def note(self, text: str) -> bool:
         """Keeps something to tell the model. Returns False if it was not kept, as a repeat or as one too many."""
-        if self._quiet or text in self._notes or len(self._notes) >= MAX_NOTES:
+        if self._quiet or text in self._notes or len(self._notes) >= self.max_notes:
             return False
         self._notes.append(text)
         return True
@@ -62,8 +64,8 @@ class Step:
 
     def take_notes(self) -> list[str]:
         notes, self._notes = self._notes, []
-        if len(notes) >= MAX_NOTES:
-            notes.append("More may have been blocked.")
+        if len(notes) >= self.max_notes:
+            notes.append(MORE_BLOCKED)
         changes, self.changes = self.changes, []
         return notes + changes
 

@@ -251,9 +251,9 @@ class Jail:
                     await self._control.readable()
                     self.drain_reports()
             await trio.lowlevel.wait_readable(reaper)
-            self._process.reap()
         finally:
             self._end()
+            self._process.reap()
             os.close(reaper)
             os.close(self._process.errors)
 

@@ -95,6 +95,13 @@ class SandboxSetup:
             raise Failure(f"cannot protect what git now obeys: {error}. Check its hooks and submodules.") from None
         self._repository, self._fenced, self.fence = found, plan, plan.fence
 
+    def abandon(self) -> None:
+        """In place of `release`, if no engine took it over. The worker ends when its socket closes."""
+        self.release()
+        os.close(self.first_worker.control)
+        os.close(self.first_worker.errors)
+        self.first_worker.reap()
+
     def release(self) -> None:
         self.folder.close()
         self.secret_watch.close()

@@ -68,6 +68,7 @@ class Plan(Message, frozen=True):
     devices: tuple[str, ...] = ()  # Those that the person let in, beside DEVICES.
     online: bool = True
     edge_sites: tuple[Site, ...] = ()  # The secrets' hosts. A connection to one is handed to the supervisor.
+    refuses_overwrites: bool = False  # Opening a tool's protected settings to write them fails at once, with no draft.
     audit_programs: bool = False  # Send a Starting for each program.
     denied_hosts: tuple[str, ...] = ()  # So that dialling one's address gets no further than its name.
     max_landlock_abi: int | None = None  # To behave as on an older kernel.

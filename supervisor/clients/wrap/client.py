@@ -4,10 +4,8 @@ import math
 import os
 import shlex
 import sys
-from collections import Counter
+from collections import defaultdict
 from contextlib import suppress
-
-import trio
 
 from moh.supervisor.agent.engine import open_engine
 from moh.supervisor.agent.tools.tool import ToolContext, ToolOutput
@@ -18,12 +16,12 @@ from moh.supervisor.clients.wrap.relay import Relay
 from moh.supervisor.clients.wrap.setup import WrapSetup
 from moh.supervisor.conversations.describe import Describer
 from moh.supervisor.conversations.events import Done, Event, PermissionRequested, ToolResult
-from moh.supervisor.errors import ungrouped
 from moh.supervisor.gate.client import Answer, Client, No, Question
-from moh.supervisor.gate.step import Step
+from moh.supervisor.gate.step import MORE_BLOCKED, Step
 from moh.supervisor.terminal import tell
 
-_NOTES_SECONDS = 2
+_MAX_LOGGED = 5000  # Different things that were blocked.
+_MAX_LISTED = 20  # Of those with the same reason.
 _LEADER = (sys.executable, "-IS", os.path.join(os.path.dirname(os.path.realpath(__file__)), "leader.py"))
 
 
@@ -33,15 +31,9 @@ class WrappedBash(StreamedBash, frozen=True, kw_only=True):
     has_terminal: bool
 
     async def perform(self, context: ToolContext, step: Step) -> ToolOutput:
-        perform = self._perform_on_terminal if self.has_terminal else super().perform
-        with ungrouped():
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(_make_room_for_notes, step)
-                outcome = await perform(context, step)
-                nursery.cancel_scope.cancel()
-        return outcome
-
-    async def _perform_on_terminal(self, context: ToolContext, step: Step) -> ToolOutput:
+        step.max_notes = _MAX_LOGGED
+        if not self.has_terminal:
+            return await super().perform(context, step)
         await context.gate.clear_command(step, self.command)  # To the rules, the leader's arguments are no command.
         clearance = await context.gate.clear_command(step, f"exec {shlex.join(_LEADER)} {self.command}")
         relay = Relay(context.redactor)
@@ -51,17 +43,10 @@ class WrappedBash(StreamedBash, frozen=True, kw_only=True):
             return await self.run(context, command)
 
 
-async def _make_room_for_notes(step: Step) -> None:
-    """A step keeps only a few notes, and what is blocked is logged only while it has room for one."""
-    while True:
-        await trio.sleep(_NOTES_SECONDS)
-        step.take_notes()
-
-
 class WrapClient(Client):
     def __init__(self, console: Console) -> None:
         self._console, self._describer = console, Describer()
-        self._untold: Counter[str] = Counter()
+        self._untold: defaultdict[str, list[str]] = defaultdict(list)  # By the reason that they end with.
 
     async def answer(self, question: Question) -> Answer:
         return No(f"moh wrap asks nothing, and {question.verdict.reason}")
@@ -72,12 +57,17 @@ class WrapClient(Client):
         description = self._describer.describe(event)
         spoke_for_itself = isinstance(event, ToolResult) and event.exit_code is not None
         if description and not spoke_for_itself:
-            self._untold[description] += 1
+            self._untold[description.rpartition(": ")[2]].append(description)
+        if isinstance(event, ToolResult) and MORE_BLOCKED in event.output:
+            self._untold[MORE_BLOCKED].append(f"only the first {_MAX_LOGGED:,} refusals are on record")
 
     def tell_all(self) -> None:
         self._console.reset(new_line=True)
-        for description, times in self._untold.items():
-            tell(f"moh: {description}" + (f" ({times} times)" if times > 1 else ""))
+        for alike in self._untold.values():
+            for description in alike[:_MAX_LISTED]:
+                tell(f"moh: {description}")
+            if more := len(alike[_MAX_LISTED:]):
+                tell(f"moh: and {more:,} more for that reason, which `moh audit` lists")
 
 
 def run_wrapped(setup: WrapSetup) -> int:

@@ -72,7 +72,9 @@ class WrapSetup(SandboxSetup):
             env |= {name: os.environ[name] for name in _OF_A_TERMINAL if name in os.environ}
         # The plan knows only this home's part of the cache. The rest holds the other homes.
         is_in_view = fenced and any(within(self._cache, root) for root in (*plan.readable, plan.fence.project))
-        return replace(plan, env=env, hidden=(*plan.hidden, self._cache) if is_in_view else plan.hidden)
+        hidden = (*plan.hidden, self._cache) if is_in_view else plan.hidden
+        # A refused draft would end the whole program, and agents do try to save their settings in the project.
+        return replace(plan, env=env, hidden=hidden, refuses_overwrites=True)
 
 
 def _found(word: str, agent: KnownAgent, home: str) -> str:

@@ -54,6 +54,7 @@ class _Removed(Struct, frozen=True):
 class Vetting:
     def __init__(self, plan: Plan, guard: FileGuard, runners: Runners, uplink: Uplink) -> None:
         self._guard, self._runners, self._uplink = guard, runners, uplink
+        self._refuses_overwrites = plan.refuses_overwrites
         self._history = CommittedFiles(plan.fence.git_dirs, plan.tips)
         self.masks = Masks(plan.masked, self._write_in_place)
         self._drafts: list[_Draft] = []
@@ -227,6 +228,9 @@ class Vetting:
                 return True
             is_gits_to_write = fence.settings_root(path) or obeyed.is_rebase_file(path)
             return bool(is_gits_to_write) and (path in self._former or self._is_git(call))
+        # husky writes its own files anew at each install. git needs no exception, as it removes a file first.
+        if self._refuses_overwrites and fence.settings_root(path) and "/.husky/_/" not in path:
+            return False
         is_small_file = target.kind == stat.S_IFREG and 0 < target.stat.st_size <= _MAX_CONTENT and not target.unlinked
         return is_small_file and bool(fence.settings_root(path) or os.path.dirname(path).endswith("/hooks"))
 

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -349,6 +350,16 @@ def test_the_editors_servers_join_the_settings_but_take_no_name_and_no_variable(
         McpServer("web", url="http://localhost/", headers=(("K", "v"),)),
     )
     assert [notice.split()[4] for notice in settings.notices] == ["own", "greedy"]
+
+
+def test_no_worker_is_left_by_a_closed_session_or_one_that_did_not_open(place, editors):
+    holder, editor = editors(place, replies=[]), editors(place)
+    assert holder.prompt("go") == ENDED
+    assert "another moh" in editor.call("session/resume", sessionId=holder.session, cwd=str(place.project))["message"]
+    assert editor.call("session/close", sessionId=editor.session) == {}
+    deadline = time.monotonic() + 10
+    while children := subprocess.run(["pgrep", "-P", str(editor.process.pid)], capture_output=True).stdout:
+        assert time.monotonic() < deadline, children
 
 
 def sleepers(marker):

@@ -1,13 +1,11 @@
 """`moh wrap` with no terminal: rules, undo, homes, and what an agent is given. Shell scripts stand for the agents."""
 
 import json
-from contextlib import closing
 
 import pytest
 
 from moh.policy.secrets import placeholder
 from tests.netns import PRIVATE, net  # noqa: F401
-from tests.supervisor.clients.interface.terminal import Terminal
 
 KEY = "sk-ant-Zq81mPw04LxT7vBn52Ks"
 
@@ -117,16 +115,25 @@ def test_codex_is_logged_in_with_the_placeholder_unless_it_has_a_login(place):
     assert agent(place, "codex", "cat ~/.codex/auth.json").stdout == "own\n"
 
 
-def test_a_late_refusal_is_listed_after_many_early_ones(place):
-    script = "touch no{1..30}; until grep -q nolate ../seen; do touch nolate; sleep 0.1; done"
-    place.configure(sandbox={"read": [str(seen := place.root / "seen")]})
-    at_home(place, "bin/tool", f"#!/bin/bash\n{script}").chmod(0o755)
-    seen.touch()
-    with closing(Terminal(place, place.argv("wrap", "--deny=write:no*", "--", "tool"), columns=300)) as terminal:
-        terminal.until(lambda: any("nolate" in event["what"] for event in terminal.events("blocked")))
-        seen.write_text("nolate")
-        assert terminal.ended() == 0
-        assert "nolate: denied by" in terminal.text
+def test_a_burst_of_refusals_is_on_record_and_hides_no_later_one(place):
+    done = agent(place, "tool", "touch no{1..300} no1 2>/dev/null; rm x", "--deny=write:no*", "--deny=bash:rm")
+    assert "blocked starting `rm x`" in done.stderr
+    assert done.stderr.count("blocked writing") == 20 and "280 more" in done.stderr
+    assert place.moh("audit").stdout.count("blocked by the sandbox") == 301
+
+
+def test_saving_its_own_settings_fails_and_the_agent_goes_on(anywhere):
+    local = anywhere.write(".claude/settings.local.json", "{}")
+    done = agent(anywhere, "claude", f"echo new > {local} || echo failed; touch made; echo went on")
+    assert (done.returncode, done.stdout, local.read_text()) == (0, "failed\nwent on\n", "{}")
+    assert "settings.local.json: protected" in done.stderr
+
+
+def test_git_and_husky_still_write_what_is_known(anywhere):
+    anywhere.write(".husky/_/h", "same\n")
+    anywhere.host("mkdir .claude; for v in 1 2; do echo $v > .claude/settings.json; git add .; git commit -qm $v; done")
+    done = agent(anywhere, "claude", "git checkout -q HEAD~ && echo same > .husky/_/h && cat .claude/settings.json")
+    assert (done.returncode, done.stdout) == (0, "1\n"), done.stderr
 
 
 def test_a_stock_word_for_a_key_is_passed_as_it_is(place):
