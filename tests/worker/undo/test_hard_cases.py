@@ -84,6 +84,14 @@ def test_hard_links_are_one_file_again(place, command):
     assert place.host("stat -c %h a; stat -c %i a b deep/c | uniq | wc -l") == "3\n1\n"
 
 
+def test_a_link_is_known_after_its_folder_was_renamed_twice(place):
+    place.host("echo old >a")
+    done = change(place, "mkdir -p x/y; ln a x/y/b; mv x/y x/z; mv x w; echo more >>w/z/b; cat a; stat -c %h a")
+    assert done.stdout == "old\nmore\n2\n"
+    reverse(place, "undo")
+    assert place.host("ls; cat a") == "a\nold\n"
+
+
 def test_what_is_kept_does_not_count_as_a_name(anywhere):
     anywhere.host("echo old >a; ln a b; ln a c")
     assert change(anywhere, "rm a; echo more >>b; stat -c %h b; cat c").stdout == "2\nold\nmore\n"

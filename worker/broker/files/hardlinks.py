@@ -17,8 +17,9 @@ from moh.worker.broker.files.lookup import Resolved, is_named
 from moh.worker.broker.syscall import Syscall, Wait
 from moh.worker.confine import kernel
 from moh.worker.process.trees import tree
+from moh.worker.record.pathindex import PathIndex
 
-_MAX_OWN = 1 << 16  # A file that drops out is taken for one that the person linked.
+_MAX_OWN_NAMES = 1 << 18  # Past this, all are forgotten, and their files taken for ones that the person linked.
 
 
 def has_other_names(target: Resolved) -> bool:
@@ -31,10 +32,19 @@ def _still_has(name: str, status: os.stat_result) -> bool:
     return is_named(name, status) and os.path.realpath(name) == name
 
 
+def _after(moves: list[tuple[Resolved, Resolved]], name: str) -> str:
+    for source, sink in moves:
+        if within(name, source.path):
+            return sink.path + name[len(source.path) :]
+    return name
+
+
 class HardLinks:
     def __init__(self, project: str) -> None:
         self._project = project
         self._own: dict[kernel.Identity, list[str]] = {}  # A file's names as commands gave them. Some may be old.
+        self._bearers: dict[str, kernel.Identity] = {}  # The file that was last given each of those names.
+        self._index = PathIndex()  # Of the same names.
         self._names: dict[int, list[str]] = {}  # By inode, for the files that have several names in the project.
         self._surveyed = self._next_survey = 0.0
         self._surveying = threading.Lock()
@@ -56,9 +66,15 @@ class HardLinks:
         if source.stat and not self.are_foreign(source):
             identity = kernel.identity(source.handle)
             earlier = self._own.get(identity, []) if has_other_names(source) else [source.path][: source.stat.st_nlink]
-            self._own[identity] = [*earlier, name]
-            if len(self._own) > _MAX_OWN:
-                del self._own[next(iter(self._own))]
+            self._own[identity] = names = [*earlier, name]
+            self._add_to_index(identity, names)
+
+    def _add_to_index(self, identity: kernel.Identity, names: list[str]) -> None:
+        for name in names:
+            self._bearers[name] = identity
+            self._index.add(name)
+        if len(self._bearers) > _MAX_OWN_NAMES:
+            self.forget()
 
     def removed(self, target: Resolved) -> None:
         """After a command took this name from the file."""
@@ -69,17 +85,16 @@ class HardLinks:
         """After a command renamed a file or a folder."""
         moves = [(old, new), (new, old)] if exchange else [(old, new)]
         if stat.S_IFDIR in (old.kind, new.kind):
-            affected = list(self._own.values())
+            affected = {self._bearers.get(name) for source, _ in moves for name in self._index.take(source.path)}
         else:
-            affected = [self._own.get(kernel.identity(file.handle), []) for file, _ in moves if has_other_names(file)]
-        for names in affected:
-            for at, name in enumerate(names):
-                for source, sink in moves:
-                    if within(name, source.path):
-                        names[at] = sink.path + name[len(source.path) :]
+            affected = {kernel.identity(file.handle) for file, _ in moves if has_other_names(file)}
+        for identity in affected:
+            if identity and (names := self._own.get(identity)):
+                names[:] = [_after(moves, name) for name in names]  # In place, so that a `forget` meanwhile holds.
+                self._add_to_index(identity, names)
 
     def forget(self) -> None:
-        self._own = {}
+        self._own, self._bearers, self._index = {}, {}, PathIndex()
 
     def names_in_project(self, call: Syscall, status: os.stat_result) -> list[str]:
         """Empty for a file with one name there. It may make the call wait for a survey of the project."""
