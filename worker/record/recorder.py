@@ -19,8 +19,8 @@ from msgspec import Struct, field, structs
 from moh.worker.protocol.control import ChangeReport
 from moh.worker.record import git, states
 from moh.worker.record.keeper import Keeper
-from moh.worker.record.pathindex import PathIndex
 from moh.worker.record.states import State, has_writer, same
+from moh.worker.record.subtrees import SubtreeIndex
 from moh.worker.record.summary import StepChanges
 from moh.worker.record.undolog import After, Change, Header, Line, NotMade, Outside, Reopened, UndoLog
 
@@ -73,7 +73,7 @@ class Recorder:
         self.lock = threading.RLock()
         self._log: UndoLog | None = None
         self._tracked: dict[str, Tracked] = {}
-        self._index = PathIndex()  # Has every path in `_tracked`.
+        self._index = SubtreeIndex()  # Has every path in `_tracked`.
         self._open: dict[str, Tracked] = {}  # Those that a command may still be writing.
         self._summaries: defaultdict[Owner, StepChanges] = defaultdict(StepChanges)
         self._changed_repositories: set[str] = set()
@@ -345,7 +345,7 @@ class Recorder:
         """The next change opens a log again. Meanwhile this one may be undone or removed, so nothing adds to it."""
         self._flush()
         self.is_recording.clear()
-        self._tracked, self._index = {}, PathIndex()
+        self._tracked, self._index = {}, SubtreeIndex()
         log, self._log = self._log, None
         return log
 

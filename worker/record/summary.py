@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from moh.worker.protocol.control import MAX_LISTED, ChangeReport, Listed
 from moh.worker.record import git
-from moh.worker.record.pathindex import PathIndex
 from moh.worker.record.states import State, same
+from moh.worker.record.subtrees import SubtreeIndex
 
 
 def printable(path: str) -> str:
@@ -16,7 +16,7 @@ def printable(path: str) -> str:
 class StepChanges:
     def __init__(self) -> None:
         self._states: dict[str, list[State | None]] = {}  # Each path's first and latest.
-        self._index = PathIndex()
+        self._index = SubtreeIndex()
         self.moves: list[tuple[str, str]] = []
         self.unkept: list[str] = []
         self.outside: list[str] = []

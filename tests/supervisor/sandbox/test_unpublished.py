@@ -5,6 +5,7 @@ from moh.supervisor.gate.client import No
 from tests.netns import net  # noqa: F401
 from tests.supervisor.agent.tools.using import bash, job
 from tests.supervisor.driving import conversation
+from tests.worker.steps.web.conversation import eventually
 
 SERVE = "until [ -e go ]; do sleep 0.02; done; python3 -m http.server 8123 -b 127.0.0.1"
 
@@ -16,9 +17,7 @@ async def test_a_server_that_the_person_keeps_closed_is_not_called_blocked(net, 
             pytest.skip("without namespaces, a server is on the host's loopback already")
         talk.answers = [No()]
         here.write("go", "")
-        with trio.fail_after(30):
-            while talk.answers:
-                await trio.sleep(0.02)
+        await trio.to_thread.run_sync(eventually, lambda: not talk.answers)
         reached = await talk.do(bash("curl -sI http://127.0.0.1:8123/"))
         told = await talk.do(job("read", 1))
     assert "200 OK" in reached.output

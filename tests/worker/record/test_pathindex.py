@@ -3,11 +3,11 @@
 import random
 
 from moh.policy.fence import within
-from moh.worker.record.pathindex import PathIndex
+from moh.worker.record.subtrees import SubtreeIndex
 
 
 def test_it_finds_all_that_lies_under_a_folder_and_nothing_beside_it():
-    chance, index, added = random.Random(1), PathIndex(), set()
+    chance, index, added = random.Random(1), SubtreeIndex(), set()
     for _ in range(3000):
         path = "/" + "/".join(chance.choices(["a", "ab", "a b"], k=chance.randrange(5)))
         if path != "/" and chance.random() < 0.8:

@@ -17,7 +17,7 @@ from moh.worker.broker.files.lookup import Resolved, is_named
 from moh.worker.broker.syscall import Syscall, Wait
 from moh.worker.confine import kernel
 from moh.worker.process.trees import tree
-from moh.worker.record.pathindex import PathIndex
+from moh.worker.record.subtrees import SubtreeIndex
 
 _MAX_OWN_NAMES = 1 << 18  # Past this, all are forgotten, and their files taken for ones that the person linked.
 
@@ -44,7 +44,7 @@ class HardLinks:
         self._project = project
         self._own: dict[kernel.Identity, list[str]] = {}  # A file's names as commands gave them. Some may be old.
         self._bearers: dict[str, kernel.Identity] = {}  # The file that was last given each of those names.
-        self._index = PathIndex()  # Of the same names.
+        self._index = SubtreeIndex()  # Of the same names.
         self._names: dict[int, list[str]] = {}  # By inode, for the files that have several names in the project.
         self._surveyed = self._next_survey = 0.0
         self._surveying = threading.Lock()
@@ -94,7 +94,7 @@ class HardLinks:
                 self._add_to_index(identity, names)
 
     def forget(self) -> None:
-        self._own, self._bearers, self._index = {}, {}, PathIndex()
+        self._own, self._bearers, self._index = {}, {}, SubtreeIndex()
 
     def names_in_project(self, call: Syscall, status: os.stat_result) -> list[str]:
         """Empty for a file with one name there. It may make the call wait for a survey of the project."""

@@ -1,7 +1,7 @@
 """Finding the paths under a folder without looking at all the others, which would make many renames quadratic."""
 
 
-class PathIndex:
+class SubtreeIndex:
     def __init__(self) -> None:
         self._children: dict[str, dict[str, None]] = {}  # By folder, in order. The root is "".
 
