@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from moh.supervisor.errors import UsageError
 from moh.supervisor.providers.headers import Headers
-from moh.supervisor.settings.values import Endpoint, Settings
+from moh.supervisor.settings.values import Endpoint, Prices, Settings
 
 
 class Service(Struct, frozen=True):
@@ -81,6 +81,7 @@ class Route(Struct, frozen=True):
     max_output: int | None = None
     extra: Headers = Headers()
     window: int | None = None  # As the endpoint's setting gives it.
+    prices: Prices | None = None  # Likewise.
 
     @property
     def name(self) -> str:
@@ -139,11 +140,12 @@ def find_provider(settings: Settings) -> str:
 def resolve(settings: Settings, provider: str) -> Route:
     name, _, model = provider.strip().partition("/")
     endpoint = _endpoint(settings, name)
-    window = endpoint.context_window
+    window, prices = endpoint.context_window, endpoint.prices
     if endpoint.type == "replay":
         if not endpoint.base_url:
             raise UsageError(f'endpoint {name} has no recording. Set its "baseUrl" to the file\'s path.')
-        return Route(name, model or endpoint.default_model or "recorded", "replay", endpoint.base_url, window=window)
+        model = model or endpoint.default_model or "recorded"
+        return Route(name, model, "replay", endpoint.base_url, window=window, prices=prices)
 
     usual = None if endpoint.base_url else SERVICES.get(name) or SERVICES.get(endpoint.type)
     url = endpoint.base_url or (usual and (os.environ.get(usual.url_variable or "") or usual.url))
@@ -160,7 +162,8 @@ def resolve(settings: Settings, provider: str) -> Route:
     if headers.has_key and not endpoint.api_key_env and not any(map(_key, variables)):
         variables = ()
     vendor, max_output = host.vendor if host else None, endpoint.max_output_tokens or service.max_output
-    return Route(name, model, endpoint.type, url, vendor, _key_variable(name, variables), max_output, headers, window)
+    key_variable = _key_variable(name, variables)
+    return Route(name, model, endpoint.type, url, vendor, key_variable, max_output, headers, window, prices)
 
 
 def _endpoint(settings: Settings, name: str) -> Endpoint:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from string import Template
 from typing import Any, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from moh.policy.fence import Fence, within
 from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_rule, spell_command
@@ -15,7 +15,15 @@ from moh.policy.verdicts import Level
 from moh.supervisor.settings.mcp import parse_servers
 from moh.supervisor.settings.schema import CONFIG, POLICY, validate
 from moh.supervisor.settings.source import KeyPath, Source, spell
-from moh.supervisor.settings.values import HEADER_NAME, Endpoint, Extension, McpServer, SandboxSettings, SecretSetting
+from moh.supervisor.settings.values import (
+    HEADER_NAME,
+    Endpoint,
+    Extension,
+    McpServer,
+    Prices,
+    SandboxSettings,
+    SecretSetting,
+)
 from moh.worker.protocol.plan import Guarantee
 
 T = TypeVar("T")
@@ -174,6 +182,7 @@ def _endpoint(source: Source, index: int, item: dict[str, Any]) -> Endpoint:
         item.get("maxOutputTokens"),
         headers,
         item.get("contextWindow"),
+        convert(item["prices"], Prices) if "prices" in item else None,
     )
 
 

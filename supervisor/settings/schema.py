@@ -56,6 +56,7 @@ _TEXTS = _list(_TEXT)
 _WORDS = _list(_TEXT, at_least=1)
 _SWITCH = {"type": "boolean"}
 _AMOUNT = {"type": "integer", "exclusiveMinimum": 0, "exclusiveMaximum": 2**31}
+_PRICE = {"type": "number", "minimum": 0, "maximum": 10**6}
 _GUARANTEES = _list(_one_of(Guarantee))
 
 _PERMISSIONS = _key(
@@ -79,6 +80,12 @@ _PERMISSIONS = _key(
     ),
     "What is allowed without a question, and what is refused.",
 )
+_PRICES = _object(
+    input=_key(_PRICE, "For input tokens."),
+    output=_key(_PRICE, "For output tokens."),
+    cacheRead=_key(_PRICE, "For tokens read from the prompt cache. Without it, they cost as input does."),
+    cacheWrite=_key(_PRICE, "For tokens written to the prompt cache. Without it, they cost as input does."),
+) | {"required": ["input", "output"]}
 _ENDPOINT = _object(
     name=_key(_NAME, "The part before the slash in endpoint/model."),
     type=_key(_one_of(["openai-compat", "openai", "anthropic", "replay"]), "The protocol."),
@@ -88,6 +95,7 @@ _ENDPOINT = _object(
     maxOutputTokens=_key(_AMOUNT, "The most tokens in one reply."),
     contextWindow=_key(_AMOUNT, "The most tokens that its models take in, where moh does not know it."),
     headers=_key(_table(_TEXT, _TEXT), "More headers for each request. $VARIABLES expand in the values."),
+    prices=_key(_PRICES, "What its models cost, in US dollars per million tokens."),
 ) | {"required": ["name", "type"]}
 _EXTENSION = _object(
     name=_key(_NAME, "Shown with its questions and refusals."),
@@ -164,6 +172,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "array": (list, "a list, in [ ]"),
     "string": (str, "text, in double quotes"),
     "integer": (int, "a whole number in digits alone, such as 4096"),
+    "number": (int | float, "a number without quotes, such as 2.5"),
     "boolean": (bool, "true or false"),
 }
 
@@ -205,7 +214,7 @@ def _should_be(value: Any, schema: Schema) -> str | None:
         *others, last = map(repr, schema["enum"])
         return None if value in schema["enum"] else f"{', '.join(others)} or {last}"
     kind, spelled = _TYPES[schema["type"]]
-    if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+    if not isinstance(value, kind) or (kind is not bool and isinstance(value, bool)):
         return spelled
     if kind is str and value.encode(errors="replace").decode() != value:
         return "text with no half of a surrogate pair"
@@ -215,6 +224,8 @@ def _should_be(value: Any, schema: Schema) -> str | None:
         return "a list of at least one word"
     if kind is int and not schema["exclusiveMinimum"] < value < schema["exclusiveMaximum"]:
         return f"greater than {schema['exclusiveMinimum']} and less than {schema['exclusiveMaximum']}"
+    if "maximum" in schema and not schema["minimum"] <= value <= schema["maximum"]:  # NaN is in no range.
+        return f"from {schema['minimum']} to {schema['maximum']:,}"
     return None
 
 

@@ -25,6 +25,15 @@ class Folders(Struct, frozen=True):
     cache: str  # Each project's private home.
 
 
+class Prices(Struct, frozen=True, rename="camel"):
+    """US dollars per million tokens."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
 class Endpoint(Struct, frozen=True):
     name: str
     type: Literal["openai-compat", "openai", "anthropic", "replay"]
@@ -34,6 +43,7 @@ class Endpoint(Struct, frozen=True):
     max_output_tokens: int | None = None
     headers: tuple[tuple[str, str], ...] = ()  # Names and values, in which $VARIABLES are not yet expanded.
     context_window: int | None = None
+    prices: Prices | None = None
 
     @property
     def variables(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from moh.supervisor.errors import UsageError
 from moh.supervisor.settings.document import parse_document
 from moh.supervisor.settings.schema import CONFIG, MCP_FILE, POLICY, validate
 from moh.supervisor.settings.source import Source
+from moh.supervisor.settings.values import Prices
 
 ODD = [None, True, 0, 1, -1, 2**31, 2**31 - 1, 1.5, "", "a b", "a/b", "\0", "$A", "deny", [], [[]], ["a"], {}, {"a": 1}]
 
@@ -31,7 +32,7 @@ def example(schema, rng):
         keys |= {name: schema["properties"][name] for name in schema.get("required", ()) if rng.random() < 0.9}
         unknown = {"other": 1} if rng.random() < 0.05 else {}
         return {name: example(key, rng) for name, key in keys.items()} | unknown
-    return {"string": "word", "integer": 7, "boolean": False}[schema["type"]]
+    return {"string": "word", "integer": 7, "number": 0.25, "boolean": False}[schema["type"]]
 
 
 def complaint(value, schema=CONFIG):
@@ -68,3 +69,18 @@ def test_the_first_line_names_the_cause(value, expected):
 def test_limits_come_in_the_order_in_which_consent_was_recorded():
     document = parse_document(Source("moh.json", '{"sandbox": {"limits": {"undoMb": 1, "memoryMb": 2}}}'))
     assert document.limits == (("memoryMb", 2), ("undoMb", 1))
+
+
+def priced(prices):
+    text = '{"endpoints": [{"name": "a", "type": "openai", "prices": ' + prices + "}]}"
+    return parse_document(Source("moh.json", text)).endpoints[0].prices
+
+
+def test_an_endpoint_states_its_prices():
+    assert priced('{"input": 0, "output": 2.5, "cacheRead": 1e-1}') == Prices(0, 2.5, 0.1, None)
+
+
+@pytest.mark.parametrize("price", ["-0.5", "NaN", "Infinity", "1e999", "9" * 400, '"3"', "true", "null"])
+def test_a_price_is_a_finite_number_and_not_negative(price):
+    with pytest.raises(UsageError, match=r"moh\.json, line 1"):
+        priced('{"input": 1, "output": ' + price + "}")
