@@ -142,6 +142,7 @@ def _sessions(parser: argparse.ArgumentParser) -> None:
     """list this project's saved conversations, or show one"""
     parser.add_argument("query", nargs="?", metavar="QUERY", help="show the conversation with this id or text")
     parser.add_argument("--all", action="store_true", help="every project's conversations")
+    parser.add_argument("--days", type=_positive, metavar="N", help="only those updated in the last N days")
     _json_flag(parser)
     _cwd_flag(parser)
 
@@ -161,10 +162,19 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--days", type=_positive, metavar="N", help="only events of the last N days")
     add("--all", action="store_true", help="every project's logs")
+    add("--from", dest="folder", metavar="DIR", help="read the logs under DIR instead")
     add("--verify", action="store_true", help="check that no line of a log was changed, added or removed")
     add("--head", metavar="HASH", help="with --verify: a run's last hash, which a log must still have")
     _json_flag(parser)
     _cwd_flag(parser)
+
+
+def _clean(parser: argparse.ArgumentParser) -> None:
+    """show what moh keeps for each project, and remove private homes and undo data"""
+    add = parser.add_argument
+    add("--days", type=_positive, metavar="N", help="only what has not been used for N days")
+    add("--conversations", action="store_true", help="remove conversations too")
+    add("--yes", action="store_true", help="remove without a question")
 
 
 def _doctor(parser: argparse.ArgumentParser) -> None:
@@ -203,6 +213,7 @@ _COMMANDS = {
         _sessions,
         _usage,
         _audit,
+        _clean,
         _doctor,
         _manual,
         _completion,
