@@ -57,6 +57,17 @@ class AuditedRun(Struct, rename="camel"):
     entries: list[AuditEntry] = []
 
 
+_RunKey = tuple[str, datetime]
+
+
+def _key(run: AuditedRun) -> _RunKey:
+    return run.conversation, run.ts
+
+
+def _fullness(run: AuditedRun) -> int:
+    return sum(2 if entry.status else 1 for entry in run.entries)
+
+
 class _Step(Struct):
     number: int | None
     call: ToolCall | None
@@ -72,21 +83,22 @@ class Trail:
         self._runs: list[AuditedRun] = []
         self._steps: dict[str | None, _Step] = {}  # The present run's, by call id.
         self._step_count = 0
-        self._undos: set[str] = set()  # Several logs may tell of one.
+        self._undos: dict[str, _RunKey] = {}  # Several runs may tell of one. It is listed with the first.
 
     def runs(self, since: float | None) -> list[AuditedRun]:
-        """Oldest first. `since` is a Unix time."""
-        runs = sorted(self._runs, key=lambda run: run.ts)
+        """Oldest first. `since` is a Unix time. Of the copies of a run, the fullest is taken."""
+        fullest = {_key(run): run for run in sorted(self._runs, key=_fullness)}
+        runs = sorted(fullest.values(), key=lambda run: run.ts)
         if since is None:
             return runs
         for run in runs:
             run.entries = [entry for entry in run.entries if entry.ts.timestamp() >= since]
         return [run for run in runs if run.entries or run.ts.timestamp() >= since]
 
-    def add_log(self, events: Iterable[Event], conversation: str) -> None:
+    def add_log(self, events: Iterable[Event], conversation: str, *, named_for_id: bool = True) -> None:
         for number, event in enumerate(events):
             if isinstance(event, SessionStart):
-                self._begin(_run_from(event, conversation))
+                self._begin(_run_from(event, conversation if named_for_id else event.id))
             else:
                 if number == 0:  # Its session_start is damaged or gone.
                     self._begin(AuditedRun(event.ts, conversation, None, None, "", None, None, "", None, False))
@@ -120,8 +132,7 @@ class Trail:
                 self._files(event, "file")
                 for path in event.outside:
                     self._entry(event, "file", path).status = "outside"
-            case Undone() if event.id not in self._undos:
-                self._undos.add(event.id)
+            case Undone() if self._undos.setdefault(event.id, run := _key(self._runs[-1])) == run:
                 self._files(event, "redo" if event.redo else "undo")
 
     def _step(self, call_id: str | None) -> _Step:

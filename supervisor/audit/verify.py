@@ -6,7 +6,7 @@ hash was worked out anew. With a hash that was kept elsewhere, that is found too
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from hashlib import sha256
 from typing import BinaryIO, Literal
@@ -34,6 +34,7 @@ class ChainBreak(Struct, frozen=True):
 class CheckedLog(Struct, kw_only=True, rename="camel"):
     path: str
     status: Literal["intact", "not chained", "broken"] = "not chained"
+    first_line: int = 1  # A job's output has other lines too, and may hold several logs.
     lines: int = 0
     chained_from: int | None = None  # The first line that has a hash.
     last_hash: str | None = None
@@ -46,16 +47,20 @@ class CheckedLog(Struct, kw_only=True, rename="camel"):
             self.breaks.append(ChainBreak(line, why))
 
 
-class _Outline(Struct):
+class EventOutline(Struct):
     type: str = ""
     user: str | None = None  # Of a session_start. Every moh that names the user also chains its lines.
+    id: str | None = None
+    model: str | None = None
+    resumed: bool = False
+    agent: int = 0
 
 
-def _outline(line: bytes) -> _Outline:
+def outline(line: bytes) -> EventOutline:
     try:
-        return json.decode(line.removeprefix(BOM_UTF8), type=_Outline)
+        return json.decode(line.removeprefix(BOM_UTF8), type=EventOutline)
     except BAD_JSON:
-        return _Outline()
+        return EventOutline()
 
 
 def _complete_lines(file: BinaryIO) -> Iterator[bytes]:
@@ -73,22 +78,27 @@ def _is_json(line: bytes) -> bool:
     return True
 
 
-def verify(path: str, head: str | None) -> CheckedLog:
+def verify(path: str, head: str | None, on_hash: Callable[[str], None] = lambda _: None) -> CheckedLog:
     log = CheckedLog(path=path)
     try:
         with open(path, "rb", buffering=1 << 16) as file:
-            _follow_chain(_complete_lines(file), log, head)
+            follow_chain(enumerate(_complete_lines(file), 1), log, head, on_hash)
     except OSError as error:
         log.add_break(None, f"it cannot be read: {error.strerror}")
-    if log.chained_from and not log.breaks:
-        log.status = "intact"
     return log
 
 
-def _follow_chain(lines: Iterator[bytes], log: CheckedLog, head: str | None) -> None:
+def follow_chain(
+    numbered_lines: Iterable[tuple[int, bytes]],
+    log: CheckedLog,
+    head: str | None,
+    on_hash: Callable[[str], None],
+    follows: str | None = None,
+) -> None:
+    """`follows` is the hash before the first line, if these lines continue a log."""
     unchained = sha256()  # Of all that comes before the first chained line.
     after_break = False  # The line before is named already, so what the next one should follow is unknown.
-    for number, line in enumerate(lines, 1):
+    for number, line in numbered_lines:
         link, why = chain.link_of(line), None
         if link is None:
             if log.chained_from or _was_chained(line):
@@ -96,19 +106,22 @@ def _follow_chain(lines: Iterator[bytes], log: CheckedLog, head: str | None) -> 
             unchained.update(line)
         elif chain.hash_of(line) != link.hash:
             why = _CHANGED
-        elif not after_break and link.prev != (log.last_hash or unchained.hexdigest()):
-            why = _MISPLACED if log.chained_from or number == 1 else _CHANGED_BEFORE
-        elif log.head_line == number - 1 and _outline(line).type not in _BETWEEN_RUNS:
+        elif not after_break and link.prev != (log.last_hash or follows or unchained.hexdigest()):
+            why = _MISPLACED if log.chained_from or number == log.first_line else _CHANGED_BEFORE
+        elif log.head_line == log.lines and outline(line).type not in _BETWEEN_RUNS:
             why = _AFTER_HEAD
         if why:
             log.add_break(number, why)
         if link:
             log.chained_from, log.last_hash = log.chained_from or number, link.hash
+            on_hash(link.hash)
             if link.hash == head:
                 log.head_line = number
         log.lines, after_break = number, why is not None
+    if log.chained_from and not log.breaks:
+        log.status = "intact"
 
 
 def _was_chained(line: bytes) -> bool:
     """For a line with no hash: whether a moh that chains its lines wrote it."""
-    return bool(_REMAINS_OF_LINK.search(line[-chain.LINK_BYTES :]) or _outline(line).user)
+    return bool(_REMAINS_OF_LINK.search(line[-chain.LINK_BYTES :]) or outline(line).user)

@@ -5,15 +5,16 @@ import sys
 import time
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from msgspec.structs import replace
 
+from moh.supervisor.audit.jobs import JobsCheck
 from moh.supervisor.audit.trail import AuditedRun, AuditEntry, Trail
 from moh.supervisor.audit.verify import MOST_BREAKS, CheckedLog, verify
-from moh.supervisor.conversations import layout, store
-from moh.supervisor.conversations.reading import readable_events
+from moh.supervisor.conversations import gathered, layout, store
+from moh.supervisor.conversations.reading import events_of, readable_events
 from moh.supervisor.conversations.writing import json_line, valid_text
 from moh.supervisor.errors import UsageError
 from moh.supervisor.settings.folders import folders
@@ -23,8 +24,10 @@ from moh.supervisor.terminal import one_line, tell
 
 def main(args: Namespace) -> int:
     head = _head(args)
-    state, project = folders().state, None if args.all else find_project(args.cwd or ".")
     since = int(time.time()) - args.days * 86400 if args.days else None
+    if args.folder is not None:
+        return _audit_jobs(since, head, args)
+    state, project = folders().state, None if args.all else find_project(args.cwd or ".")
     paths = store.every_log(state, project, since)
     if not args.verify:
         _list(paths, since, args)
@@ -34,6 +37,28 @@ def main(args: Namespace) -> int:
         others = (verify(path, head) for path in set(store.every_log(state, None, None)).difference(paths))
         logs += [log for log in others if log.head_line]
     return _report(logs, head, args)
+
+
+def _audit_jobs(since: float | None, head: str | None, args: Namespace) -> int:
+    gathered.require_place(args.folder)
+    if not args.verify:
+        paths = gathered.logs_under(
+            args.folder, lambda error: _skip(f"cannot read {error.filename}: {error.strerror}.")
+        )
+        _list(paths, since, args)
+        return 0
+    check = JobsCheck(head)
+    for path in gathered.logs_under(args.folder, check.add_unreadable):
+        check.add_file(path)
+    logs = check.finish()
+    old = {path for path in {log.path for log in logs} if since and _ended_before(path, since)}
+    return _report([log for log in logs if log.head_line or log.path not in old], head, args)
+
+
+def _ended_before(path: str, since: float) -> bool:
+    """By its events, since a file's own time is that of its download."""
+    events = readable_events(path, lambda _: None, gathered.gathered_events)
+    return max((event.ts.timestamp() for event in events), default=since) < since
 
 
 def _head(args: Namespace) -> str | None:
@@ -48,14 +73,20 @@ def _head(args: Namespace) -> str | None:
 
 def _nothing(args: Namespace) -> str:
     when = f" in the last {args.days * 24} hours" if args.days else ""
+    if args.folder is not None:
+        return f"No logs under {one_line(args.folder)}{when}."
     return f"No logs{when}." if args.all else f"No logs in this project{when}. --all covers every project."
 
 
-def _list(paths: list[str], since: float | None, args: Namespace) -> None:
-    trail = Trail()
+def _skip(why: str) -> None:
+    tell(f"moh: skipped: {one_line(why)}")
+
+
+def _list(paths: Iterable[str], since: float | None, args: Namespace) -> None:
+    trail, saved = Trail(), args.folder is None
     for path in paths:
-        events = readable_events(path, lambda why: tell(f"moh: skipped: {one_line(why)}"))
-        trail.add_log(events, valid_text(layout.id_of(path)))
+        events = readable_events(path, _skip, events_of if saved else gathered.gathered_events)
+        trail.add_log(events, valid_text(layout.id_of(path)), named_for_id=saved)
     runs = trail.runs(since)
     if args.json:
         sys.stdout.buffer.write(json_line(runs))
@@ -91,7 +122,8 @@ def _described(entry: AuditEntry) -> str:
 
 def _report(logs: list[CheckedLog], head: str | None, args: Namespace) -> int:
     head_found = any(log.head_line for log in logs) if head else None
-    passed = head_found is not False and not any(log.breaks for log in logs)
+    found_none = args.folder is not None and not logs  # A job that gathers logs must not pass on an empty folder.
+    passed = head_found is not False and not found_none and not any(log.breaks for log in logs)
     if args.json:
         named = [replace(log, path=valid_text(log.path)) for log in logs]
         sys.stdout.buffer.write(json_line({"ok": passed, "headFound": head_found, "logs": named}))
@@ -111,7 +143,7 @@ def _findings(log: CheckedLog) -> Iterator[str]:
         yield f"{log.path}: only the first {MOST_BREAKS} breaks are named"
     if log.status == "not chained":
         yield f"{log.path}: not chained"
-    elif log.status == "intact" and log.chained_from != 1:
+    elif log.status == "intact" and log.chained_from != log.first_line:
         yield f"{log.path}: not chained before line {log.chained_from}, and intact since"
     if log.head_line:
         later = "" if log.head_line == log.lines else ", and does not cover the later lines"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from moh.supervisor.conversations.events import Fallback, ModelCall, ToolResult
+from moh.supervisor.conversations.gathered import require_place
 from moh.supervisor.conversations.layout import all_logs
 from moh.supervisor.conversations.writing import json_line, valid_text
 from moh.supervisor.errors import UsageError
@@ -28,8 +29,8 @@ def main(args: Namespace) -> int:
         raise UsageError(f"--format is for exports. Type `moh usage export --format {args.format}`, or use --json.")
     if args.json and args.format == "csv":
         raise UsageError("--json and --format csv ask for different things. Leave out one.")
-    if args.folder is not None and not (os.path.isdir(args.folder) or os.path.isfile(args.folder)):
-        raise UsageError(f"there is no folder or file {args.folder!r}. Give --from the folder that holds the logs.")
+    if args.folder is not None:
+        require_place(args.folder)
     skipped: list[str] = []
 
     if args.report == "export":

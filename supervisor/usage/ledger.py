@@ -1,6 +1,5 @@
 """Gathering the events that reports count from many logs, each event once."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -10,48 +9,20 @@ from typing import cast
 from msgspec import structs
 
 from moh.supervisor.conversations.events import Fallback, ModelCall, SessionStart, ToolResult
-from moh.supervisor.conversations.layout import SUFFIX
-from moh.supervisor.conversations.reading import UnreadableLog, events_of
+from moh.supervisor.conversations.gathered import gathered_events, logs_under
+from moh.supervisor.conversations.reading import UnreadableLog
 
 Counted = ModelCall | ToolResult | Fallback
 # One start or resumption of a conversation. Its log holds all its runs; a saved stdout holds one.
 Run = tuple[str, datetime]
 
-_OPENING = re.compile(rb'"type": ?"session_start"')
 _TOOL_NAME = re.compile(r"[a-z_]{1,20}")
-
-
-def _is_log(path: str) -> bool:
-    """Saved stdout goes by any name, among a job's other files."""
-    if not os.path.isfile(path):  # Opening a FIFO would hang.
-        return False
-    if SUFFIX in os.path.basename(path):
-        return True
-    with open(path, "rb") as file:
-        return bool(_OPENING.search(file.read(4096)))
-
-
-def _logs(top: str, skip: Callable[[str], None]) -> Iterator[str]:
-    def unreadable(error: OSError) -> None:
-        skip(f"cannot read {error.filename}: {error.strerror}.")
-
-    if os.path.isfile(top):
-        yield top
-        return
-    for folder, subfolders, names in os.walk(top, onerror=unreadable):
-        subfolders.sort()
-        for name in sorted(names):
-            try:
-                if _is_log(path := os.path.join(folder, name)):
-                    yield path
-            except OSError as error:
-                unreadable(error)
 
 
 def _runs(path: str, kinds: tuple[type[Counted], ...]) -> list[tuple[Run, list[Counted]]]:
     """Reads a log to its end first, so that a damaged one counts for nothing."""
     runs: list[tuple[Run, list[Counted]]] = []
-    for event in events_of(path):
+    for event in gathered_events(path):
         if type(event) is SessionStart:
             runs.append(((event.id, event.ts), []))
         elif type(event) in kinds:  # Several times faster than isinstance, over a million events.
@@ -70,7 +41,7 @@ def entries(
 ) -> Iterator[tuple[str, Counted]]:
     """Events of these kinds in the logs under `top`, each with its conversation's id. `skip` is told of bad logs."""
     counted = Counter[Run]()
-    for path in _logs(top, skip):
+    for path in logs_under(top, lambda error: skip(f"cannot read {error.filename}: {error.strerror}.")):
         try:
             runs = _runs(path, kinds)
         except UnreadableLog as failure:
