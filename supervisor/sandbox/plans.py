@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from moh import worker
 from moh.policy.actions import FileAccess
 from moh.policy.fence import Fence, within
 from moh.policy.patterns import PRIVATE, Hosts
@@ -28,10 +29,12 @@ from moh.supervisor.settings.identity import identity
 from moh.supervisor.settings.values import Folders, Settings
 from moh.worker.protocol.plan import Plan
 
+_BUNDLED = f"{worker.__path__[0]}/bundled"  # Where scripts/dist puts ripgrep.
+
 
 def find_program(name: str, project: str) -> str | None:
-    """Looks on PATH, but never in the project: a program from there would run with no question asked."""
-    candidates = (f"{folder}/{name}" for folder in (*search_path(), "/usr/bin", "/bin"))
+    """Looks in moh and on PATH, but never in the project: a program from there would run with no question asked."""
+    candidates = (f"{folder}/{name}" for folder in (_BUNDLED, *search_path(), "/usr/bin", "/bin"))
     return next(
         (
             path

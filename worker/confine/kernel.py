@@ -232,7 +232,8 @@ Condition = tuple[int, int, int, int]  # Argument, libseccomp's comparison, and 
 
 @cache
 def _libseccomp() -> ctypes.CDLL:
-    library = ctypes.CDLL("libseccomp.so.2")
+    bundled = f"{os.path.dirname(os.path.dirname(__file__))}/bundled/libseccomp.so.2"  # By scripts/dist.
+    library = ctypes.CDLL(bundled if os.path.exists(bundled) else "libseccomp.so.2")
     library.seccomp_init.restype = c_void_p
     return library
 
