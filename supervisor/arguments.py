@@ -1,6 +1,7 @@
-"""The command line. It imports only argparse, so that `--help` is instant."""
+"""The command line. It imports only what argparse does, so that `--help` is instant."""
 
 import argparse
+import re
 
 
 class _Version(argparse.Action):
@@ -15,6 +16,12 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def _amount(text: str) -> float:
+    if not re.fullmatch(r"\d{0,12}\.?\d{1,12}", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0, such as 5 or 0.25")
+    return float(text)
 
 
 def _cwd_flag(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +69,14 @@ def _conversation_flags(parser: argparse.ArgumentParser) -> None:
 
 def _run(parser: argparse.ArgumentParser) -> None:
     """one turn with no interface; events go to stdout as JSON lines"""
-    parser.add_argument("prompt", nargs="?", metavar="PROMPT", help="what to do; - reads it from stdin")
+    add = parser.add_argument
+    add("words", nargs="*", metavar="PROMPT", help="what to do; - as the last word reads the rest from stdin")
+    add("--output", metavar="FILE", help="write the final answer there, if the run succeeds; - is stdout")
+    add("--output-schema", metavar="FILE", help="fail unless the answer is JSON that fits this JSON Schema")
+    add("--max-cost", type=_amount, metavar="USD", help="end the turn when it has cost this much")
+    add("--max-tokens", type=_positive, metavar="N", help="end the turn when it has used this many tokens")
+    add("--timeout", type=_amount, metavar="SECONDS", help="end the turn after this long")
+    add("--fail-on-refusal", action="store_true", help="exit with 1 if anything was refused")
     _conversation_flags(parser)
 
 

@@ -29,6 +29,7 @@ SEAMS = {
     ("supervisor/agent/front_matter.py", "yaml"): "skills",
     ("supervisor/agent/tools/ports.py", "psutil"): "a job's ports",
     ("supervisor/arguments.py", "importlib.metadata"): "--version",
+    ("supervisor/commands/run.py", "moh.supervisor.agent.answer_schema"): "jsonschema, for --output-schema",
     ("supervisor/providers/windows.py", "genai_prices.data_snapshot"): "a hosted model's window",
     ("supervisor/sandbox/home/formats.py", "xml.etree"): "Maven's settings",
     ("supervisor/sandbox/home/installations.py", "sqlite3"): "a tool's own database",

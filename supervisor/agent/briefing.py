@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 
+from moh.supervisor.agent.answers import AnswerForm
 from moh.supervisor.agent.attachments import attachments
 from moh.supervisor.agent.instructions import Instructions
 from moh.supervisor.agent.prompt import system_prompt
@@ -29,6 +30,12 @@ _PLANNING = {
     ),
     False: "off",
 }
+_FINAL_ANSWER = "Your final answer"
+_ANY_FORM = "in any form"
+_JSON_FORM = (
+    "a program reads it. Do the work with your tools first. Your last reply must then be one JSON value and no other "
+    "text, and fit this JSON Schema: "
+)
 
 
 class Briefing:
@@ -37,6 +44,7 @@ class Briefing:
         self._instructions = Instructions(settings, journal, approver)
         self._skill_rules = set(spelled_rules(rule for rule in settings.rules if rule.source == SKILL))
         self.role = ""  # A last section for the system prompt.
+        self.answer_form: AnswerForm | None = None
         self.system = ""  # From the first `update` on.
 
     @cached_property
@@ -54,9 +62,11 @@ class Briefing:
             self.system = system_prompt(self._settings.project, self._settings.cwd, known, sections)
         await self._instructions.add_deeper(touched)
         history = self._journal.history
-        told = self._first_facts | {_PLAN_FIRST: _PLANNING[False]}
+        told = self._first_facts | {_PLAN_FIRST: _PLANNING[False], _FINAL_ANSWER: _ANY_FORM}
         told |= {label: value for label, (value, _) in history.pins.facts.items()}
-        for label, value in (self._present_facts() | {_PLAN_FIRST: _PLANNING[history.is_planning]}).items():
+        form = self._journal.redactor.hide(valid_text(_JSON_FORM + self.answer_form.text)) if self.answer_form else None
+        present = {_PLAN_FIRST: _PLANNING[history.is_planning], _FINAL_ANSWER: form or _ANY_FORM}
+        for label, value in (self._present_facts() | present).items():
             if value != told[label]:
                 self._journal.record(FactChanged(label, value))
 

@@ -1,7 +1,7 @@
 """The engine: one conversation, and all that it started. It wires the gate, the sandbox and the agent together."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import trio
@@ -56,6 +56,8 @@ from moh.worker.launcher import WorkerProcess
 from moh.worker.protocol.plan import Guarantee
 
 if TYPE_CHECKING:
+    from moh.supervisor.agent.answers import AnswerForm
+    from moh.supervisor.agent.budget import Budget
     from moh.supervisor.agent.loop import Agent
     from moh.supervisor.agent.skills import Skill
     from moh.supervisor.agent.tools.mcp import ServerTools
@@ -133,7 +135,7 @@ class Engine:
 
     async def start(self, model: Model | None, *, warm: bool) -> None:
         if model:
-            self._load_agent().models.append(model)
+            self._load_agent().add_model(model)
         self.confinement = await self._jails.open(self._jail_context, warm=warm)
         if Guarantee.INSPECT not in self.confinement.guarantees:
             if self._approver.policy.inspects:
@@ -166,7 +168,7 @@ class Engine:
                 await model.aclose()
 
     @property
-    def _models(self) -> list[Model]:
+    def _models(self) -> Sequence[Model]:
         return self._agent.models if self._agent else []
 
     @property
@@ -244,11 +246,25 @@ class Engine:
         with self._as_turn() as steps:
             return await self._dispatcher.perform_for_person(tool, steps)
 
-    async def turn(self, prompt: str, max_iterations: int) -> bool:
+    def notice(self, text: str) -> None:
+        self._journal.record(Notice(text))
+
+    @property
+    def answer(self) -> str:
+        """Of the last turn that completed."""
+        return self._load_agent().answer
+
+    async def turn(
+        self, prompt: str, max_iterations: int, budget: "Budget | None" = None, form: "AnswerForm | None" = None
+    ) -> bool:
         """Returns whether the turn completed."""
         with self._as_turn() as steps:
             self.undoing.catch_up()
-            if not await self._load_agent().run(prompt, max_iterations, steps):
+            agent = self._load_agent()
+            agent.briefing.answer_form = form
+            with budget.enforced() if budget else nullcontext():
+                completed = await agent.run(prompt, max_iterations, steps, budget)
+            if not completed:
                 raise Failure(f"the turn reached {max_iterations} steps (--max-iterations). {self._how_to_go_on}")
             self._journal.record(Done(_remedies(steps)))
             return True

@@ -3,13 +3,17 @@
 import os
 from itertools import count
 
+import trio
 from msgspec.structs import replace
 
+from moh.supervisor.agent.answers import Misfit
 from moh.supervisor.agent.batches import Batch, Unusable, batches
 from moh.supervisor.agent.briefing import Briefing
+from moh.supervisor.agent.budget import Budget
 from moh.supervisor.agent.compaction import can_shed, compact
 from moh.supervisor.agent.dispatch import ToolDispatcher
 from moh.supervisor.agent.instructions import paths_of
+from moh.supervisor.agent.metering import MeteredModel
 from moh.supervisor.agent.tools.builtin import BUILT_IN
 from moh.supervisor.agent.tools.registry import ToolRegistry
 from moh.supervisor.agent.window import needs_room, tokens_used
@@ -28,6 +32,7 @@ from moh.supervisor.conversations.events import (
     UserMessage,
 )
 from moh.supervisor.conversations.journal import Journal
+from moh.supervisor.conversations.writing import json_line
 from moh.supervisor.errors import Failure
 from moh.supervisor.gate.approval import Approver
 from moh.supervisor.gate.client import Client
@@ -45,6 +50,7 @@ from moh.supervisor.providers.unfinished import why_unfinished
 from moh.supervisor.settings.values import Settings
 
 MAX_UNFINISHED = 3  # Replies in a row. Each may cost the most that a reply can.
+MAX_MISFITS = 3  # Answers in one turn.
 _ADVICE: dict[Shortfall, str] = {
     "limit": 'Ask for a smaller part of the work, or raise the endpoint\'s "maxOutputTokens".',
     "window": "Ask for a smaller part of the work, or use a model with a larger window.",
@@ -76,18 +82,22 @@ class Agent:
         self._settings, self._journal, self._dispatcher, self._client = settings, journal, dispatcher, client
         self.briefing = Briefing(settings, journal, approver)
         self.tools = ToolRegistry(BUILT_IN)
-        self.models: list[Model] = []  # The last is in use. The engine closes them all.
+        self.models: list[MeteredModel] = []  # The last is in use. The engine closes them all.
         self.effort = settings.effort
         self.max_iterations = 1  # Of the present turn.
+        self.answer = ""  # Of the last turn that completed, with no key in it. It ends with a newline.
         self._touched: list[str] = []  # The files that were read or changed since the last request.
         for message in journal.history.messages:  # On a resume, the model still has the redacted settings in view.
             journal.seen.follow(message)
 
     def use_model(self, provider: str | None) -> None:
-        self.models.append(open_model(self._settings, provider))
+        self.add_model(open_model(self._settings, provider))
+
+    def add_model(self, model: Model) -> None:
+        self.models.append(MeteredModel(model, self._settings))
 
     @property
-    def _model(self) -> Model:
+    def _model(self) -> MeteredModel:
         if not self.models:
             self.use_model(None)
         return self.models[-1]
@@ -96,16 +106,16 @@ class Agent:
     def tokens_used(self) -> int:
         return tokens_used(self._journal.history, self.briefing.system, self.tools.specs())
 
-    async def run(self, prompt: str, max_iterations: int, steps: list[Step]) -> bool:
+    async def run(self, prompt: str, max_iterations: int, steps: list[Step], budget: Budget | None = None) -> bool:
         """One turn. Returns False if it stopped at its limit of replies. Adds the refused steps to `steps`."""
-        if not self.models:  # Before the message is logged, as it may fail.
-            self.use_model(None)
+        self._model.budget = budget  # Before the message is logged, as opening the model may fail.
         await self._hear(UserMessage(prompt), steps)
         return await self.work(max_iterations, steps)
 
     async def work(self, max_iterations: int, steps: list[Step]) -> bool:
         """As `run`, for the message that is in the history already."""
         model, self.max_iterations, unfinished = self._model, max_iterations, 0
+        misfits, cut_off = 0, ""
         for replies in count():
             if replies and replies % max_iterations == 0 and not await self._client.may_go_on(replies):
                 return False
@@ -114,7 +124,7 @@ class Agent:
                 break  # It waits behind other work of the person's, which waits for this turn.
             reply = await self._reply(model)
             make_room = reply.stop == "full" and can_shed(self._journal.history)
-            self._journal.record(reply.message)
+            said = self._journal.add(reply.message).text
             if reply.stop == "refused":
                 words = f" ({reply.detail})" if reply.detail else ""
                 raise Failure(
@@ -122,6 +132,7 @@ class Agent:
                 )
             if fault := _shortfall(reply, self.tools):
                 self._journal.record(fault)
+                cut_off += said if fault.why in ("limit", "window", "stopped") else ""
                 if make_room:
                     await self.compact()
                 unfinished += 1
@@ -129,16 +140,40 @@ class Agent:
                     advice = _ADVICE.get(fault.why, "Try again, or choose another model with --provider.")
                     raise Failure(f"{unfinished} replies in a row did not finish: {shortfall(fault)}. {advice}")
                 continue
-            if not reply.message.calls:
+            answer: str | None = said if self.briefing.answer_form else cut_off + said
+            unfinished, cut_off = 0, ""
+            if reply.message.calls:
+                answer = await self._act(reply.message.calls, steps)  # The saved copy's calls have keys removed.
+            if answer is None:
+                continue
+            try:
+                self.answer = self._checked(answer)
                 break
-            unfinished = 0
-            steps[:] = [step for step in steps if step.remedies or step.is_job]  # The turn's end needs no other.
-            first = len(steps)
-            await self._perform(reply.message.calls, steps)  # The saved copy's calls have keys removed.
-            if answers := [step.final_answer for step in steps[first:] if step.final_answer]:
-                self._journal.record(AssistantMessage(answers[-1]))
-                break
+            except Misfit as misfit:
+                self._journal.record(Truncated("misfit", str(misfit)))
+                misfits += 1
+                if misfits == MAX_MISFITS:
+                    raise Failure(
+                        f"{misfits} answers did not fit --output-schema. In the last, {misfit}. "
+                        "Simplify the schema, or choose another model with --provider."
+                    ) from None
         return True
+
+    async def _act(self, calls: tuple[Call, ...], steps: list[Step]) -> str | None:
+        """Carries out a reply's calls. Returns the turn's answer, if one of them gave it."""
+        await trio.lowlevel.checkpoint_if_cancelled()  # The reply may have used up the budget.
+        steps[:] = [step for step in steps if step.remedies or step.is_job]  # The turn's end needs no other.
+        first = len(steps)
+        await self._perform(calls, steps)
+        answers = [step.final_answer for step in steps[first:] if step.final_answer]
+        return self._journal.add(AssistantMessage(answers[-1])).text if answers else None
+
+    def _checked(self, answer: str) -> str:
+        """Keys are hidden again, as one may lie across the parts of an answer, or be spelled with JSON's escapes."""
+        hide = self._journal.redactor.hide
+        if form := self.briefing.answer_form:
+            return hide(json_line(form.parse(answer)).decode())
+        return hide(answer).strip() + "\n"
 
     async def _hear(self, message: UserMessage, steps: list[Step]) -> None:
         """Logs the person's message before anything can be interrupted, and then what it attaches."""

@@ -48,6 +48,7 @@ _SHORTFALLS: dict[Shortfall, str] = {
     "empty": "the reply was empty",
     "bad_call": "the reply had a call that was malformed or written as text, which was not run",
     "stopped": "the service stopped the reply early",
+    "misfit": "the answer does not fit --output-schema",
 }
 
 

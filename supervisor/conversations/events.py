@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from moh.supervisor.settings.values import Prices
+
 SCHEMA_VERSION = 1
 EDITED = "the person edited it"  # The reason of a denial that a changed action follows.
 DROPPED = "Not run: the person said no to something earlier in this reply, so the rest of it was dropped."
@@ -38,6 +40,11 @@ class Usage(Value, frozen=True, omit_defaults=False):
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+
+    @property
+    def fresh_tokens(self) -> int:
+        """The input that no cache gave or took."""
+        return max(self.input_tokens - self.cache_read_tokens - self.cache_write_tokens, 0)
 
 
 class Image(Value, frozen=True):
@@ -111,14 +118,14 @@ class AssistantMessage(BaseEvent, frozen=True, tag="assistant_message"):
     echo: Echo | None = None
 
 
-Shortfall = Literal["limit", "window", "empty", "bad_call", "stopped"]
+Shortfall = Literal["limit", "window", "empty", "bad_call", "stopped", "misfit"]
 
 
 class Truncated(BaseEvent, frozen=True, tag="truncated"):
-    """The reply before it did not finish, and none of its calls ran. The model is told why."""
+    """The reply before it did not finish, or is an answer that does not fit its schema. None of its calls ran."""
 
     why: Shortfall = "limit"
-    detail: str = ""  # The service's words.
+    detail: str = ""  # The service's words, or the validator's.
 
 
 class ToolCall(BaseEvent, frozen=True, tag="tool_call"):
@@ -268,6 +275,7 @@ class ModelCall(BaseEvent, frozen=True, tag="model_call"):
     duration_ms: float
     purpose: Literal["turn", "compaction"] = "turn"
     vendor: str | None = None  # Whose published prices apply, as genai-prices names them. None for a local server.
+    prices: Prices | UnsetType = UNSET  # Those that its endpoint stated at the time. They come before the vendor's.
 
 
 class Retry(BaseEvent, frozen=True, tag="retry"):

@@ -49,6 +49,7 @@ _TRY_AGAIN: dict[Shortfall, str] = {
         "tool call with valid JSON arguments. If you meant no call, give your answer without one.]"
     ),
     "stopped": "[The service stopped your reply early, and none of its tool calls ran. Go on from where it stopped.]",
+    "misfit": "[Your answer does not fit its schema: {detail}. Give the whole answer again, as JSON and nothing else.]",
 }
 SUMMARY_HEADING = "[Earlier messages were summarised to fit your context window. Carry on from this summary.]\n\n"
 
@@ -207,7 +208,7 @@ class History:
             case ToolResult() if call := self._oldest(event.call_id):
                 self._add_result(call, event)
             case Truncated():
-                self.messages.append(UserMessage(_TRY_AGAIN[event.why], ts=event.ts))
+                self.messages.append(UserMessage(_TRY_AGAIN[event.why].format(detail=event.detail), ts=event.ts))
             case Undone():
                 self.undos.add(event.id)
                 self.messages.append(UserMessage(changes.message_for_model(event), ts=event.ts))

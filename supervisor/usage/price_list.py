@@ -53,7 +53,7 @@ def listed_cost(vendor: str, call: ModelCall) -> Decimal | None:
     starts, rates = _tariffs[id(prices)]
     fresh, read, written, output, request = rates[bisect_left(starts, usage.input_tokens)]
     return (
-        fresh * max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0)
+        fresh * usage.fresh_tokens
         + read * usage.cache_read_tokens
         + written * usage.cache_write_tokens
         + output * usage.output_tokens

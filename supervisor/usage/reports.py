@@ -47,15 +47,15 @@ class _Spending(Struct, rename="camel"):
 
 def models(calls: Iterable[ModelCall]) -> Report:
     by_model: dict[tuple[str, str], _Spending] = {}
-    total = _Spending()
+    total, any_stated = _Spending(), False
     for call in calls:
         if (key := (call.endpoint, call.model)) not in by_model:
             by_model[key] = _Spending(*key)
-        amount = cost(call)
+        amount, any_stated = cost(call), any_stated or bool(call.prices)
         by_model[key].add(call, amount)
         total.add(call, amount)
     rows = sorted(by_model.values(), key=lambda row: (-(row.cost_usd or 0), -row.calls, row.endpoint, row.model))
-    note = "Costs are estimates from published prices."
+    note = f"Costs are estimates from {'stated or ' if any_stated else ''}published prices."
     if total.unpriced_calls:
         note += f" Calls with no known price, left out: {total.unpriced_calls:,}."
     heading = ["model", "calls", "input", "cached", "output", "cost"]

@@ -25,12 +25,14 @@ def test_a_turn_with_refusals_completes_and_never_reads_stdin(place):
     assert done.returncode == 0
     assert all(event["ts"] for event in events(done))
     assert " ".join(event["type"] for event in events(done) if event["type"] != "model_call") == (
-        "session_start user_message assistant_message tool_call permission_granted tool_result "
+        "session_start notice user_message assistant_message tool_call permission_granted tool_result "
         + "tool_call permission_requested permission_denied tool_result " * 2
         + "assistant_message tool_call permission_granted tool_result assistant_message done"
     )
     assert [log.read_text() for log in place.moh_home.rglob("*.jsonl")] == [done.stdout]
-    assert done.stderr.startswith(
+    notice, _, rest = done.stderr.partition("\n")
+    assert notice.startswith("! text is waiting on stdin")
+    assert rest.startswith(
         "  Look\\x1b[2J\n✓ read a\n◌ permission bash · git push\n✕ denied · no one to ask in a headless run\n"
     )
     assert before_hash(done.stderr).endswith(
