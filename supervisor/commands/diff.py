@@ -14,7 +14,7 @@ from moh.worker.protocol.undo import NOT_SHOWN
 
 def main(args: Namespace) -> int:
     state, project = folders().state, find_project(args.cwd or ".")
-    chosen = store.find(state, project, args.query) if args.query else store.latest_run(state, project)
+    chosen = store.find(state, project, args.query, commands=True) if args.query else store.latest_run(state, project)
     if chosen is None:
         tell(f"moh: nothing has been run in {project}.")
         return 0

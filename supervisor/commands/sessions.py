@@ -1,7 +1,8 @@
-"""`moh sessions`: list the saved conversations, or show what happened in one."""
+"""`moh sessions`: list the saved conversations and the runs of `exec` and `wrap`, or show what happened in one."""
 
 import shutil
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -14,6 +15,7 @@ from moh.supervisor.conversations.describe import Describer
 from moh.supervisor.conversations.events import PLAN, AssistantMessage, Event, SessionStart, ToolCall, UserMessage
 from moh.supervisor.conversations.reading import events_and_lines, events_of
 from moh.supervisor.conversations.writing import json_line, valid_text
+from moh.supervisor.errors import UsageError
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.project import find_project
 from moh.supervisor.terminal import one_line, visible
@@ -23,9 +25,12 @@ from moh.supervisor.usage.table import table
 def main(args: Namespace) -> int:
     state, project = folders().state, None if args.all else find_project(args.cwd or ".")
     if args.query is None:
-        _list(store.conversations(state, project), args)
+        since = time.time_ns() // 10**9 - args.days * 86400 if args.days else None
+        _list(store.conversations_and_commands(state, project, since), args)
         return 0
-    path = store.find(state, project, args.query).path
+    if args.days:
+        raise UsageError("--days is for the list. Leave out either it or the query.")
+    path = store.find(state, project, args.query, commands=True).path
     if args.json:
         sys.stdout.buffer.writelines(_with_link(*saved) for saved in events_and_lines(path))
     else:
@@ -38,19 +43,18 @@ def _with_link(event: Event, line: bytes) -> bytes:
     return json_line(to_builtins(event) | link._asdict() if link else event)
 
 
-def _local(time: datetime) -> str:
-    return f"{time.astimezone():%Y-%m-%d %H:%M}"
+def _local(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
 
 
 def _list(summaries: list[store.Summary], args: Namespace) -> None:
     if args.json:
         sys.stdout.buffer.write(json_line([structs.replace(s, path=valid_text(s.path)) for s in summaries]))
     elif not summaries:
-        print(
-            "No saved conversations." if args.all else "No saved conversations in this project. --all lists every one."
-        )
+        none = f"No saved conversations{f' from the last {args.days * 24} hours' if args.days else ''}"
+        print(f"{none}." if args.all else f"{none} in this project. --all lists every one.")
     else:
-        rows = [["id", "updated", "project", "first message"]]
+        rows = [["id", "updated", "project", "first message or !command"]]
         rows += [[s.id, _local(s.updated), s.project, s.title] for s in summaries]
         if not args.all:
             rows = [row[:2] + row[3:] for row in rows]

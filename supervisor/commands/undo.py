@@ -22,7 +22,7 @@ def main(args: Namespace) -> int:
     state = folders().state
     cwd = working_folder(_remake_removed_project(state, args.cwd or os.environ.get("PWD", "")) or args.cwd)
     project = find_project(cwd)
-    conversation = store.find(state, project, args.query).id if args.query else None
+    conversation = store.find(state, project, args.query, commands=True).id if args.query else None
     turns = UndoStore(state, project).undo(conversation, since=0 if args.all else None)
     if not turns:
         raise Failure(f"there is nothing to undo in {'that conversation' if conversation else project}.")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from glob import escape, glob
 from stat import S_ISREG
+from typing import Literal
 
 from msgspec import Struct
 
@@ -18,6 +19,7 @@ from moh.supervisor.terminal import one_line
 SHORTEST_PREFIX = 4  # Or a word such as "add" would now and then be taken for an id.
 LONGEST_TITLE = 200
 _CHOICES_SHOWN = 10
+_Kind = Literal["conversation", "command"]
 
 
 class Summary(Struct, frozen=True):
@@ -26,7 +28,8 @@ class Summary(Struct, frozen=True):
     project: str
     started: datetime
     updated: datetime
-    title: str  # The start of the first message. Untrusted text.
+    title: str  # The start of the first message, or `!` and the first command. Untrusted text.
+    kind: _Kind = "conversation"  # Nothing was said in a `command`, as in `moh exec`.
 
 
 def read(path: str) -> list[Event]:
@@ -45,13 +48,21 @@ def every_log(state: str, project: str | None, since: float | None) -> list[str]
     return sorted(recent, key=written.__getitem__)
 
 
+def conversations_and_commands(state: str, project: str | None, since: float | None) -> list[Summary]:
+    """Also the runs of `moh exec` and `moh wrap`. Newest first."""
+    return list(_summaries(every_log(state, project, since)[::-1]))
+
+
 def latest_run(state: str, project: str) -> Summary | None:
     """The conversation or the `moh exec` that was last written to."""
     return next(_summaries(every_log(state, project, None)[::-1]), None)
 
 
-def find(state: str, project: str | None, query: str) -> Summary:
-    """The latest conversation, or the one with this id, start of an id, or text in its messages."""
+def find(state: str, project: str | None, query: str, *, commands: bool = False) -> Summary:
+    """The latest conversation, or the one with this id, start of an id, or text in its messages.
+
+    With `commands`, text that no conversation has is also sought in the commands of `moh exec` and `moh wrap`.
+    """
     paths = _paths(state, project)
     query = query.strip()
     if not query:
@@ -64,6 +75,10 @@ def find(state: str, project: str | None, query: str) -> Summary:
         found = list(_summaries(named or _paths(state, project, layout.COMMANDS, prefix=query)))
     found = found or list(_summaries([path for path in paths if _mentions(path, _folded(query))]))
     found = [summary for summary in found if _folded(query) in _folded(summary.title)] or found
+    if commands and not found:
+        found = list(
+            _summaries([path for path in _paths(state, project, layout.COMMANDS) if _ran(path, _folded(query))])
+        )
     found = found or _orphans(state, query)
     if not found:
         raise UsageError(f"no conversation here has the id or text {query!r}. `moh sessions` lists them.")
@@ -107,6 +122,7 @@ def _summary(path: str) -> Summary | None:
     """Reads only as far as the first message."""
     updated = started = datetime.fromtimestamp(os.stat(path).st_mtime, UTC)
     project = title = ""
+    kind: _Kind = "conversation" if layout.listed(path) == path else "command"
     try:
         for event in events_of(path):
             match event:
@@ -114,6 +130,8 @@ def _summary(path: str) -> Summary | None:
                     project, started = event.project, event.ts
                 case ToolCall() if not title:
                     title = f"!{event.summary}"
+                    if kind == "command":  # No message follows.
+                        break
                 case UserMessage():
                     title = event.text or "(empty message)"
                     break
@@ -122,11 +140,17 @@ def _summary(path: str) -> Summary | None:
     if not title:
         return None
     title = " ".join(title.lstrip()[:LONGEST_TITLE].split())
-    return Summary(layout.id_of(path), path, project, started, updated, title)
+    return Summary(layout.id_of(path), path, project, started, updated, title, kind)
 
 
 def _folded(text: str) -> str:
     return " ".join(text.casefold().split())
+
+
+def _ran(path: str, words: str) -> bool:
+    with suppress(UnreadableLog):
+        return any(isinstance(e, ToolCall) and words in _folded(f"!{e.summary}") for e in events_of(path))
+    return False
 
 
 def _mentions(path: str, words: str) -> bool:

@@ -108,3 +108,23 @@ def test_moh_sessions_lists_and_shows(place):
     assert "--allow 'bash:git push'" in shown
     assert place.moh("sessions", "5f0c", "--json").stdout.count("\n") == EXAMPLE.read_text().count("\n")
     assert place.moh("sessions", "absent").returncode == 2
+
+
+def test_exec_and_wrap_are_listed_and_shown_but_never_resumed_by_default(place):
+    old = save(place.moh_home / "state", UserMessage("long ago"), project=place.project, written=1000)
+    assert place.exec("echo made > a").returncode == place.moh("wrap", "--", "printf", "wrapped").returncode == 0
+    listed = json.loads(place.moh("sessions", "--json").stdout)
+    assert [(each["kind"], each["title"]) for each in listed] == [
+        ("command", "!printf wrapped"),
+        ("command", "!echo made > a"),
+        ("conversation", "long ago"),
+    ]
+    assert json.loads(place.moh("sessions", "--json", "--days", "1").stdout) == listed[:2]
+    assert "!echo made > a" in place.moh("sessions").stdout
+    assert place.moh("sessions", "echo MADE").stdout.startswith(listed[1]["id"])
+    assert json.loads(place.moh("sessions", "printf", "--json").stdout.splitlines()[0])["id"] == listed[0]["id"]
+    assert "+made" in place.moh("diff", "echo made").stdout
+    state, project = str(place.moh_home / "state"), str(place.project)
+    assert store.find(state, project, "").id == old.id
+    with pytest.raises(UsageError):
+        store.find(state, project, "echo made")
