@@ -10,7 +10,8 @@ from moh.supervisor.conversations import changes, store
 from moh.supervisor.conversations.events import Undone
 from moh.supervisor.conversations.log import Log
 from moh.supervisor.errors import Failure
-from moh.supervisor.sandbox.undo import UndoStore
+from moh.supervisor.sandbox.project_lock import ProjectLock
+from moh.supervisor.sandbox.undo import WHY_GONE, UndoStore
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.project import find_project, working_folder
 from moh.supervisor.terminal import one_line, tell_at_exit
@@ -22,11 +23,15 @@ def main(args: Namespace) -> int:
     state = folders().state
     cwd = working_folder(_remake_removed_project(state, args.cwd or os.environ.get("PWD", "")) or args.cwd)
     project = find_project(cwd)
-    conversation = store.find(state, project, args.query, commands=True).id if args.query else None
-    turns = UndoStore(state, project).undo(conversation, since=0 if args.all else None)
-    if not turns:
-        raise Failure(f"there is nothing to undo in {'that conversation' if conversation else project}.")
-    return report(turns, project, cwd)
+    with closing(ProjectLock(state, project)):
+        chosen = store.find(state, project, args.query, commands=True) if args.query else None
+        undo_store = UndoStore(state, project)
+        if turns := undo_store.undo(chosen.id if chosen else None, since=0 if args.all else None):
+            return report(turns, project, cwd)
+        nothing = f"there is nothing to undo in {'that conversation' if chosen else project}."
+        if any(map(undo_store.has_lost_changes, [chosen.path] if chosen else store.every_log(state, project, None))):
+            raise Failure(f"{nothing} The record of earlier changes is gone: {WHY_GONE}.")
+        raise Failure(nothing)
 
 
 def _remake_removed_project(state: str, named: str) -> str | None:

@@ -18,6 +18,8 @@ from moh.supervisor.settings.identity import identity
 
 SUFFIX = ".jsonl"
 COMMANDS = "commands"
+HISTORY = "history"
+KEY_LENGTH = 16
 
 
 def all_logs(state: str) -> str:
@@ -26,7 +28,7 @@ def all_logs(state: str) -> str:
 
 def project_logs(state: str, project: str) -> str:
     """Where the project's new logs go."""
-    return os.path.join(all_logs(state), "-".join(_hashes(project)))
+    return os.path.join(all_logs(state), "-".join(project_keys(project)))
 
 
 def log_folders(state: str, project: str | None) -> list[str]:
@@ -34,21 +36,31 @@ def log_folders(state: str, project: str | None) -> list[str]:
     folders = glob(f"{escape(all_logs(state))}/*")
     if project is None:
         return folders
-    own = set(_hashes(project))
+    own = set(project_keys(project))
     return [folder for folder in folders if own.intersection(os.path.basename(folder).split("-"))]
 
 
 def history_file(state: str, project: str) -> str:
     """Where the prompts that were typed in this project are kept."""
-    files = (f"{folder}/history" for folder in sorted(log_folders(state, project)))
-    return next(filter(os.path.exists, files), f"{project_logs(state, project)}/history")
+    files = (f"{folder}/{HISTORY}" for folder in sorted(log_folders(state, project)))
+    return next(filter(os.path.exists, files), f"{project_logs(state, project)}/{HISTORY}")
 
 
-def _hashes(project: str) -> list[str]:
+def cleaned_mark(state: str) -> str:
+    """An empty file, whose time is when `moh clean` last removed conversations."""
+    return os.path.join(state, "conversations-cleaned")
+
+
+def project_keys(project: str) -> list[str]:
+    """The hashes of its path and of its folder's identity. Its home and its undo store are named by them too."""
     keys = [project]
     with suppress(OSError):  # A folder that is gone has only its path.
         keys.append(identity(project))
-    return [sha256(os.fsencode(key)).hexdigest()[:16] for key in keys]
+    return list(map(key_of, keys))
+
+
+def key_of(text: str) -> str:
+    return sha256(os.fsencode(text)).hexdigest()[:KEY_LENGTH]
 
 
 def id_of(path: str) -> str:

@@ -68,7 +68,9 @@ def find(state: str, project: str | None, query: str, *, commands: bool = False)
     if not query:
         if latest := next(_summaries(paths), None):
             return latest
-        raise UsageError("this project has no saved conversation. `moh sessions --all` lists those of other projects.")
+        raise _not_found(
+            state, "this project has no saved conversation. `moh sessions --all` lists those of other projects."
+        )
     found = []
     if len(query) >= SHORTEST_PREFIX:
         named = [path for path in paths if layout.id_of(path).startswith(query)]
@@ -81,11 +83,18 @@ def find(state: str, project: str | None, query: str, *, commands: bool = False)
         )
     found = found or _orphans(state, query)
     if not found:
-        raise UsageError(f"no conversation here has the id or text {query!r}. `moh sessions` lists them.")
+        raise _not_found(state, f"no conversation here has the id or text {query!r}. `moh sessions` lists them.")
     if len(found) > 1:
         choices = "".join(f"\n  {summary.id}  {one_line(summary.title[:60])}" for summary in found[:_CHOICES_SHOWN])
         raise UsageError(f"{len(found)} conversations match {query!r}. Give the id of one:{choices}")
     return found[0]
+
+
+def _not_found(state: str, message: str) -> UsageError:
+    with suppress(OSError):
+        cleaned = datetime.fromtimestamp(os.stat(layout.cleaned_mark(state)).st_mtime).astimezone()
+        message += f" `moh clean` removed conversations on {cleaned:%Y-%m-%d}."
+    return UsageError(message)
 
 
 def _orphans(state: str, whole_id: str) -> list[Summary]:

@@ -20,7 +20,8 @@ from moh.supervisor.gate.clearance import Clearance, Isolation
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox import plans
 from moh.supervisor.sandbox.jail import Jail, JailContext, JailObserver, Runner
-from moh.supervisor.sandbox.setup import SandboxSetup, new_scratch
+from moh.supervisor.sandbox.scratch import new_scratch
+from moh.supervisor.sandbox.setup import SandboxSetup
 from moh.supervisor.sandbox.undo import UndoStore, turn_name
 from moh.worker.launcher import WorkerProcess
 from moh.worker.protocol.control import EndTurn, Wrote
@@ -283,3 +284,4 @@ class Jails:
             os.close(fd)
         with suppress(OSError):  # A worker that never started has not removed it.
             os.rmdir(self.fence.private_tmp)
+        self._setup.project_lock.close()

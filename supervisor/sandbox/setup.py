@@ -3,7 +3,6 @@
 This needs no event loop, so a command can make it first, and load the engine while the worker is busy.
 """
 
-import fcntl
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,7 +15,9 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox import plans
 from moh.supervisor.sandbox.fence import extended, fence_for
 from moh.supervisor.sandbox.git import Repository, tips
+from moh.supervisor.sandbox.project_lock import ProjectLock
 from moh.supervisor.sandbox.read_rules import Opened, opened_by_rules
+from moh.supervisor.sandbox.scratch import locked_scratch
 from moh.supervisor.sandbox.secret_watch import SecretWatch
 from moh.supervisor.sandbox.secrets import Secrets
 from moh.supervisor.settings.identity import HeldFolder
@@ -24,16 +25,6 @@ from moh.supervisor.settings.values import Settings
 from moh.worker.launcher import WorkerProcess
 from moh.worker.protocol.frames import BadFrame, frame
 from moh.worker.protocol.plan import Plan
-
-
-def new_scratch() -> str:
-    path = f"{os.path.realpath(os.environ.get('TMPDIR') or '/tmp')}/moh-{os.urandom(4).hex()}"
-    try:
-        os.mkdir(path, 0o700)
-    except OSError as error:
-        problem = f"cannot make the scratch folder {path}: {error.strerror}. Set TMPDIR to another place."
-        raise Failure(problem) from None
-    return path
 
 
 class SandboxSetup:
@@ -45,10 +36,10 @@ class SandboxSetup:
         self._opened = Opened([], [])  # By those rules.
         self.folder = HeldFolder(settings.project)
         self._repository = Repository(settings.project)
-        self.fence = fence_for(settings, new_scratch(), self._repository)
+        self.project_lock = ProjectLock(settings.folders.state, settings.project)  # Until the last jail has ended.
         # The last worker to end removes the folder, once this lock is gone: also if moh is killed.
-        self._scratch_lock = os.open(self.fence.private_tmp, os.O_DIRECTORY)
-        fcntl.flock(self._scratch_lock, fcntl.LOCK_SH)
+        scratch, self._scratch_lock = locked_scratch()
+        self.fence = fence_for(settings, scratch, self._repository)
         try:
             self._fenced = replace(
                 plans.fenced_plan(settings, self.fence, self.secrets.vault, self.secrets.notices),
@@ -61,6 +52,7 @@ class SandboxSetup:
             order = frame(self.first_plan)
         except (OSError, UnicodeError, Failure) as error:
             os.rmdir(self.fence.private_tmp)
+            self.project_lock.close()
             raise error if isinstance(error, Failure) else Failure(f"cannot plan the sandbox: {error}") from None
         self.first_worker = worker or WorkerProcess()
         with suppress(ConnectionError), open(self.first_worker.control, "wb", closefd=False) as control:
@@ -101,6 +93,7 @@ class SandboxSetup:
         os.close(self.first_worker.control)
         os.close(self.first_worker.errors)
         self.first_worker.reap()
+        self.project_lock.close()
 
     def release(self) -> None:
         self.folder.close()

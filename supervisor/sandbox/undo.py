@@ -10,12 +10,13 @@ import socket
 import time
 from contextlib import suppress
 from glob import escape, glob
-from hashlib import sha256
 from typing import TypeVar
 
 from msgspec import DecodeError, Struct, json
 
-from moh.supervisor.conversations.events import ChangedFile, LeftFile, Undone
+from moh.supervisor.conversations.events import ChangedFile, FilesChanged, LeftFile, Undone, nanoseconds
+from moh.supervisor.conversations.layout import id_of, key_of
+from moh.supervisor.conversations.reading import readable_events
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox import git
 from moh.supervisor.sandbox.locks import is_locked, locked
@@ -29,6 +30,7 @@ from moh.worker.protocol.steps import Failed
 from moh.worker.protocol.undo import REVERSAL_REPORT, SPARE_COPY, Diff, Diffed, Reverse, Reversed, TurnReversed
 
 MAX_TURNS = 1000
+WHY_GONE = "`moh clean` removes such records, and so does the limit sandbox.limits.undoMb"
 M = TypeVar("M", bound=Message)
 
 
@@ -44,10 +46,6 @@ def shown(project: str, path: str) -> str:
     return path.removeprefix(f"{project.rstrip('/')}/") or "./"
 
 
-def _digest(key: str) -> str:
-    return sha256(os.fsencode(key)).hexdigest()[:16]
-
-
 class _Measured(Struct, frozen=True, array_like=True):
     mtime: int  # Of the turn's folder.
     size: int
@@ -57,9 +55,9 @@ class UndoStore:
     def __init__(self, state: str, project: str) -> None:
         self._project, self._all = project, f"{state}/undo"
         # A store is named for its project's first path. A link that is named for the folder finds it after a rename.
-        self._names = [f"{self._all}/{_digest(project)}"]
+        self._names = [f"{self._all}/{key_of(project)}"]
         with suppress(OSError):  # A turn has removed the project.
-            self._names.insert(0, f"{self._all}/by-folder/{_digest(identity(project))}")
+            self._names.insert(0, f"{self._all}/by-folder/{key_of(identity(project))}")
         self.folder = os.path.realpath(next(filter(os.path.isdir, self._names), self._names[-1]))
 
     def create(self) -> str:
@@ -108,10 +106,20 @@ class UndoStore:
         told = {report.batch for _, report in reports if report.files}
         return [self._as_event(each) for _, each in reports if each.files or each.left or each.batch not in told]
 
+    def has_lost_changes(self, log: str) -> bool:
+        """Whether that log tells of a change from before the oldest of its turns that is still kept."""
+        events = readable_events(log, lambda _: None)
+        first = next((event for event in events if isinstance(event, FilesChanged) and event.files), None)
+        return first is not None and not any(began <= nanoseconds(first.ts) for began, _ in self._turns(id_of(log)))
+
+    def _turns(self, conversation: str) -> list[tuple[int, str]]:
+        """When each began, and its folder."""
+        names = glob(f"*-{escape(conversation)}", root_dir=self.folder)
+        return [(int(name.partition("-")[0]), f"{self.folder}/{name}") for name in names]
+
     def is_recording(self, conversation: str, since: int) -> bool:
         """Whether a broker holds one of the conversation's turns from that time on."""
-        names = glob(f"*-{escape(conversation)}", root_dir=self.folder)
-        return any(is_locked(f"{self.folder}/{name}") for name in names if int(name.partition("-")[0]) >= since)
+        return any(is_locked(folder) for began, folder in self._turns(conversation) if began >= since)
 
     def prune(self, limit_mb: int, latest: str) -> None:
         """Removes the oldest turns until the rest fit the limit. The `latest` is spared."""

@@ -8,10 +8,10 @@ import fcntl
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from hashlib import sha256
 
 from msgspec import Struct
 
+from moh.supervisor.conversations.layout import key_of
 from moh.supervisor.settings.folders import private_folder
 from moh.supervisor.settings.identity import birth_time, identity
 
@@ -28,9 +28,7 @@ class Contents(Struct, frozen=True):
 
 def home_of(project: str, cache: str) -> str:
     """A home is named for the folder itself, so a new project at an old path inherits nothing."""
-    own, by_path = (
-        f"{cache}/homes/{sha256(os.fsencode(key)).hexdigest()[:16]}" for key in (identity(project), project)
-    )
+    own, by_path = (f"{cache}/homes/{key_of(key)}" for key in (identity(project), project))
     # moh 0.1.0 named homes for the path. Such a home is linked to, not moved, as caches hold absolute paths.
     # Only one project gets it, and only one that is older than the home.
     if (home_born := birth_time(by_path)) and (born := birth_time(project)) and born <= home_born:

@@ -17,8 +17,8 @@ from moh.supervisor.sandbox.mcp.context import ServerContext
 from moh.supervisor.sandbox.mcp.monitor import ServerMonitor
 from moh.supervisor.sandbox.mcp.plan import server_plan, start_request
 from moh.supervisor.sandbox.mcp.variables import expanded, site_of
+from moh.supervisor.sandbox.scratch import new_scratch
 from moh.supervisor.sandbox.secrets import edge_for
-from moh.supervisor.sandbox.setup import new_scratch
 from moh.supervisor.secrets.vault import Vault
 from moh.supervisor.settings.values import McpServer
 from moh.worker.protocol.frames import BadFrame

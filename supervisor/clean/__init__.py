@@ -1,0 +1,1 @@
+"""What moh keeps for each project, and removing it."""
