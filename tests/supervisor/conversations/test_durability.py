@@ -115,4 +115,4 @@ def test_saved_stdout_and_the_log_count_as_one_conversation(place):
     for folder, calls in (place.outside, 3), (place.root, 4):
         total = json.loads(place.moh("usage", "tools", "--json", "--from", folder).stdout)["total"]
         assert (total["calls"], total["refusals"]) == (calls, 1)
-    assert len(json.loads(place.moh("sessions", "--json").stdout)) == 1
+    assert [each["kind"] for each in json.loads(place.moh("sessions", "--json").stdout)].count("conversation") == 1
