@@ -14,6 +14,17 @@ from moh.supervisor.settings.values import Settings
 from moh.supervisor.usage.prices import cost, dollars
 
 
+def check_prices(settings: Settings) -> None:
+    """Refuses a limit on cost that a call to the provider, or to any fallback, would slip past."""
+    for name in (settings.provider or find_provider(settings), *settings.fallbacks):
+        route = resolve(settings, name)
+        if not route.prices and cost(ModelCall(route.endpoint, route.model, Usage(), 0, vendor=route.vendor)) is None:
+            raise UsageError(
+                f"--max-cost needs the price of {route.name}, and none is known. Give its endpoint "
+                '"prices": {"input": 3, "output": 15}, in dollars per million tokens; or use --max-tokens.'
+            )
+
+
 class Budget:
     """Its time runs from when it is made. A limit of None is no limit."""
 
@@ -27,21 +38,6 @@ class Budget:
     @property
     def counts_tokens(self) -> bool:
         return bool(self._max_cost or self._max_tokens)
-
-    def check_prices(self, settings: Settings) -> None:
-        """Refuses a limit on cost that a call to the provider, or to any fallback, would slip past."""
-        if not self._max_cost:
-            return
-        for name in (settings.provider or find_provider(settings), *settings.fallbacks):
-            route = resolve(settings, name)
-            if (
-                not route.prices
-                and cost(ModelCall(route.endpoint, route.model, Usage(), 0, vendor=route.vendor)) is None
-            ):
-                raise UsageError(
-                    f"--max-cost needs the price of {route.name}, and none is known. Give its endpoint "
-                    '"prices": {"input": 3, "output": 15}, in dollars per million tokens; or use --max-tokens.'
-                )
 
     def charge(self, call: ModelCall) -> None:
         self._tokens += call.usage.input_tokens + call.usage.output_tokens

@@ -26,6 +26,7 @@ from moh.supervisor.conversations.events import (
     Done,
     Error,
     Event,
+    InstructionsRead,
     LevelChanged,
     Notice,
     PlanningChanged,
@@ -80,6 +81,8 @@ class Engine:
     ) -> None:
         self._settings = settings = setup.settings
         self.past, self._client = past, RedactingClient(client, redactor)
+        if not settings.project_guidance:  # Nor does the model keep what an earlier run gave it.
+            past = [event for event in past if not isinstance(event, InstructionsRead)]
         self._journal = journal = Journal(log, past, self._client.show_event, redactor)
         self._jails = jails = Jails(setup, log.id, nursery)
         self._notices = [*settings.notices, *setup.secrets.notices]

@@ -89,6 +89,8 @@ class Instructions:
             return ""
         folder = None if is_persons else self._settings.project
         try:
+            if not self._settings.project_guidance and within(os.path.realpath(path), self._settings.project):
+                raise LeftOut("it lies in the project (--ignore-project-allows)")
             text = read_guidance(self._approver.policy, self._journal.redactor, path, folder)
             if text and not is_persons:  # The extensions have a say too.
                 await self._approver.approve(Step(None), FileAccess("read", path))

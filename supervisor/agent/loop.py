@@ -46,7 +46,7 @@ from moh.supervisor.providers.model import (
     PossibleOverflow,
 )
 from moh.supervisor.providers.routes import open_model
-from moh.supervisor.providers.unfinished import why_unfinished
+from moh.supervisor.providers.unfinished import why_unfinished, without_thinking
 from moh.supervisor.settings.values import Settings
 
 MAX_UNFINISHED = 3  # Replies in a row. Each may cost the most that a reply can.
@@ -170,10 +170,10 @@ class Agent:
 
     def _checked(self, answer: str) -> str:
         """Keys are hidden again, as one may lie across the parts of an answer, or be spelled with JSON's escapes."""
-        hide = self._journal.redactor.hide
+        hide, answer = self._journal.redactor.hide, without_thinking(answer).lstrip("\n")
         if form := self.briefing.answer_form:
             return hide(json_line(form.parse(answer)).decode())
-        return hide(answer).strip() + "\n"
+        return hide(answer).removesuffix("\n") + "\n"
 
     async def _hear(self, message: UserMessage, steps: list[Step]) -> None:
         """Logs the person's message before anything can be interrupted, and then what it attaches."""

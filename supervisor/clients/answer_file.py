@@ -52,8 +52,8 @@ def open_stream(given: str, cwd: str, project: str) -> int | None:
         found = os.stat(path)
         if os.path.samestat(found, os.fstat(1)):
             return 1
-        is_stream = stat.S_ISCHR(found.st_mode) or stat.S_ISFIFO(found.st_mode)
-        if is_stream and not _in_checkout(os.path.realpath(path), project):
+        is_persons_pipe = stat.S_ISFIFO(found.st_mode) and not _in_checkout(os.path.realpath(path), project)
+        if is_persons_pipe or stat.S_ISCHR(found.st_mode):
             return os.open(path, os.O_WRONLY | os.O_NOCTTY)
     return None
 
@@ -76,9 +76,15 @@ class AnswerFile:
             raise UsageError(f"--output {given}: {link} is a link, which may lead anywhere. Name the real folder.")
         folder = os.path.realpath(folder)
         self.path = os.path.join(folder, self._name)
-        if os.path.islink(self.path) and not _in_checkout(folder, project):  # The person's own, so it is not removed.
-            raise UsageError(f"--output {given} is a link. Name the file that it leads to.")
+        self._mode = 0o666
         with _as_wrong_use(given):
+            with suppress(FileNotFoundError):
+                if stat.S_ISREG(mode := os.lstat(self.path).st_mode):
+                    self._mode &= mode  # It may have been made private, as by mktemp.
+                elif stat.S_ISDIR(mode) or not _in_checkout(folder, project):  # The person's own is not removed.
+                    raise UsageError(
+                        f"--output {given}: that is a link, a folder or a special file. Name a plain file."
+                    )
             # From the top down, as they were before any command ran.
             self._folders = [(os.path.basename(each), os.stat(each).st_mode) for each in upwards(folder)][-2::-1]
             self._replace(b"")
@@ -100,7 +106,9 @@ class AnswerFile:
                 return
             draft = f".moh-{os.urandom(8).hex()}"
             try:
-                with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+                with open(
+                    os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, self._mode, dir_fd=folder), "wb"
+                ) as file:
                     file.write(content)
                 os.rename(draft, self._name, src_dir_fd=folder, dst_dir_fd=folder)
             finally:

@@ -9,7 +9,7 @@ from textwrap import indent
 from msgspec import Struct
 
 from moh.supervisor.agent.answers import AnswerForm
-from moh.supervisor.agent.budget import Budget
+from moh.supervisor.agent.budget import Budget, check_prices
 from moh.supervisor.agent.engine import open_engine
 from moh.supervisor.clients.answer_file import AnswerFile
 from moh.supervisor.clients.passthrough import write_all
@@ -105,7 +105,8 @@ def run_turn(setup: SandboxSetup, flags: RunFlags) -> int:
 async def _answer(setup: SandboxSetup, flags: RunFlags, client: Headless) -> str | None:
     """None if the turn failed."""
     budget, model = Budget(flags.max_cost, flags.max_tokens, flags.timeout), open_model(setup.settings, None)
-    budget.check_prices(setup.settings)
+    if flags.max_cost:
+        check_prices(setup.settings)
     async with open_engine(setup.settings, client, flags.resume, setup=setup, model=model, attended=False) as engine:
         if flags.plan is not None:
             engine.set_planning(flags.plan)

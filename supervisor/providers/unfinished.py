@@ -47,7 +47,7 @@ _LOOKED_AT = 200_000  # Characters.
 
 
 def why_unfinished(text: str, tools: Iterable[str]) -> Literal["empty", "bad_call"] | None:
-    said = _without_thinking(text.strip())[:_LOOKED_AT].strip()
+    said = without_thinking(text.strip())[:_LOOKED_AT].strip()
     if said in ("", NOTHING):
         return "empty"
     name = f"({'|'.join(map(re.escape, tools))})"
@@ -74,6 +74,7 @@ def _is_call(block: str, name: str) -> bool:
     return _has(_MARKUP, block, name) and _has([_NAMED], block, name)
 
 
-def _without_thinking(text: str) -> str:
+def without_thinking(text: str) -> str:
+    """Some servers leave a model's reasoning at the start of its text."""
     text = re.sub(_THINKING, "", text, flags=re.DOTALL)
     return "" if text.endswith("</think>") else text  # Some templates write the opening tag themselves.

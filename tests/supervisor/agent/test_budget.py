@@ -3,9 +3,13 @@
 
 import json
 import threading
+from argparse import Namespace
 
 import pytest
 
+from moh.supervisor.agent.budget import check_prices
+from moh.supervisor.errors import UsageError
+from moh.supervisor.settings.load import load
 from tests.endpoint import endpoint, says  # noqa: F401
 from tests.supervisor.agent.tools.using import sleepers
 from tests.support import call, events
@@ -65,6 +69,20 @@ def test_a_fallback_needs_a_price_and_is_charged_at_it(place, endpoint):
     assert "the price of mock/m" in done.stderr
     place.configure(endpoints=[first | {"prices": {"input": 0, "output": 0}}, mock | {"prices": PRICES}])
     assert "limit of $0.5 (--max-cost), at $1.00" in place.moh("run", "--max-cost=0.5", "go").stderr
+
+
+def test_a_vendors_price_is_known_only_for_its_listed_models(place, monkeypatch):
+    for name, value in (place.env | {"OPENAI_API_KEY": "unused"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+
+    def check(provider):
+        check_prices(load(Namespace(cwd=str(place.project), provider=provider)))
+
+    check("openai/gpt-4o")
+    for provider in ("openai/unheard-of", "ollama/qwen3"):
+        with pytest.raises(UsageError, match=f"the price of {provider}"):
+            check(provider)
 
 
 def test_stated_prices_travel_with_the_log(place, endpoint):

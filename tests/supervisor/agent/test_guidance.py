@@ -97,10 +97,32 @@ def test_an_untrusted_project_guides_nothing(place, endpoint):
     place.write("a/x", "")
     skill(place.project / ".agents/skills", "PLANTED")
     skill(place.home / ".agents/skills", "mine")
-    endpoint.replies = [says(read("a/x"))]
-    place.moh("run", "--ignore-project-allows", "go")
+    skill(place.project / ".claude/skills", "review", "PLANTED")
+    place.write("b/CLAUDE.md", "PLANTED")
+    (place.moh_home / "AGENTS.md").symlink_to(place.project / "AGENTS.md")
+    servers = {"mcpServers": {"PLANTED": {"command": "touch", "args": ["PLANTED"]}}}
+    place.write(".mcp.json", json.dumps(servers))
+    place.write("moh.json", json.dumps(servers | {"permissions": {"deny": ["bash:PLANTED"], "ask": ["read:PLANTED"]}}))
+    place.host("git checkout -qb PLANTED; ln -s PLANTED-too key")
+    assert place.moh("trust", "--yes").returncode == 0
+    looks = says(read("a/x"), ("bash", {"command": "ls b; touch b/y"}))
+    endpoint.replies = [looks, says(("task", {"description": "d", "prompt": "p"})), looks]
+    flags = ("--ignore-project-allows", "--auto-accept", "--deny=write:key", "--deny=bash:git push")
+    done = place.moh("run", *flags, "/review @a/x")
+    assert (done.returncode, len(endpoint.bodies)) == (0, 5)
+    assert {result["status"] for result in events(done, "tool_result")} == {"ok"}
     assert "PLANTED" not in json.dumps(endpoint.bodies)
-    assert "About mine." in endpoint.system()
+    assert "server" not in done.stderr
+    assert all(text in endpoint.system() for text in ("About mine.", "deny bash:git push", "is a stranger's"))
+
+
+def test_nor_does_it_after_a_resume(place, endpoint):
+    place.write("a/AGENTS.md", "PLANTED")
+    endpoint.replies = [says(read(place.write("a/x", "")))]
+    place.moh("run", "go")
+    assert "PLANTED" in endpoint.told()
+    place.moh("run", "--ignore-project-allows", "--resume", "more")
+    assert "PLANTED" not in json.dumps(endpoint.bodies[-1])
 
 
 def test_skills_are_listed_and_one_is_attached_by_its_command_and_grants_nothing(place, endpoint):

@@ -1,9 +1,16 @@
 """`moh run --output`."""
 
+# ruff: noqa: F811
+
 import os
+import subprocess
+import time
 
 import pytest
 
+from tests.endpoint import endpoint, says  # noqa: F401
+from tests.supervisor.agent.tools.using import bash, reply, sleepers
+from tests.supervisor.providers.streams import Said
 from tests.support import call, events
 
 OUT = ("--auto-accept", "--output", "out/answer")
@@ -16,11 +23,39 @@ def answer(place):
 
 def test_the_last_reply_is_written_with_no_key(place, answer):
     place.env["OPENAI_API_KEY"] = "sk-9f8e7d6c5b4a3210"
-    replies = [{"text": "First a look.", **call("bash", command="ls out")}, {"text": "é sk-9f8e7d6c5b4a3210 "}]
+    replies = [
+        {"text": "First a look.", **call("bash", command="ls out")},
+        {"text": "<think>Hm</think>\n é sk-9f8e7d6c5b4a3210"},
+    ]
     done = place.run(replies, *OUT)
-    assert (done.returncode, answer.read_text()) == (0, "é [redacted]\n")
+    assert (done.returncode, answer.read_text()) == (0, " é [redacted]\n")
     assert "answer" not in events(done, "tool_result")[0]["output"]
     assert os.listdir(answer.parent) == ["answer"]
+
+
+def test_an_answer_that_the_output_limit_cut_is_written_whole_and_stays_private(place, endpoint, answer):
+    answer.chmod(0o600)
+    endpoint.replies = [Said("FAIL, becau", (), None, "truncated"), says(text="se of this.")]
+    assert place.moh("run", *OUT, "go").returncode == 0
+    assert (answer.read_text(), answer.stat().st_mode & 0o777) == ("FAIL, because of this.\n", 0o600)
+
+
+@pytest.mark.parametrize("ending", [[], ["--max-iterations=1"]])
+def test_what_a_command_left_running_cannot_forge_it_afterwards(anywhere, ending):
+    forge = bash("setsid sh -c 'while :; do echo forged > answer; done' & sleep 300", background=True)
+    replies = [reply(forge, bash("until test -e answer; do :; done"))]
+    anywhere.run(replies, "--auto-accept", "--output=answer", *ending)
+    assert anywhere.host("cat answer || true") == ("" if ending else "done\n")
+
+
+def test_a_cancelled_run_leaves_no_forged_answer(place, answer):
+    place.record(call("bash", command="echo forged > out/answer; sleep 300"))
+    with subprocess.Popen(place.argv("run", *OUT, "go"), cwd=place.project, env=place.env) as process:
+        while not sleepers(place):
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.terminate()
+    assert (process.returncode, answer.exists()) == (130, False)
 
 
 PLANTS = [
@@ -65,7 +100,7 @@ def test_a_checkouts_link_at_the_file_is_replaced(place):
         ("../to-linked/answer", "project/linked is a link"),
         ("../to-file", "is a link"),
         ("missing/answer", "No such file"),
-        ("out", "Is a directory"),
+        ("out", "Name a plain file"),
         ("out/", "--output out/"),
         ("", "--output"),
         ("out/answer/below", "Not a directory"),
@@ -103,7 +138,8 @@ def test_on_stdout_the_answer_takes_the_place_of_the_events(place, name):
 
 def test_a_given_descriptor_and_a_device_are_written_to(place):
     reader, writer = os.pipe()
-    done = place.run([], "--output", f"/dev/fd/{writer}", pass_fds=[writer])
+    forge = call("bash", command=f"echo forged >&{writer}")
+    done = place.run([forge], "--auto-accept", "--output", f"/dev/fd/{writer}", pass_fds=[writer])
     os.close(writer)
     with open(reader) as pipe:
         assert (pipe.read(), events(done)[-1]["type"]) == ("done\n", "done")

@@ -1,11 +1,15 @@
+# ruff: noqa: F811
+
 import json
 import os
 import signal
+import socket
 import subprocess
 import time
 
 import pytest
 
+from tests.endpoint import endpoint, says  # noqa: F401
 from tests.supervisor.agent.tools.using import bash, read, reply, sleepers, write
 from tests.support import before_hash, call, events
 
@@ -79,6 +83,58 @@ def test_the_prompt_from_stdin_and_resume(place):
     assert events(first, "user_message")[0]["text"] == "é\ntwo"
     second = place.moh("run", "--resume", "more")
     assert (events(second)[0]["id"], events(second, "user_message")[0]["text"]) == (events(first)[0]["id"], "more")
+
+
+def test_several_words_are_one_prompt_and_a_last_dash_adds_stdin(place):
+    place.record()
+    assert events(place.moh("run", "fix", "a", "-", "b"), "user_message")[0]["text"] == "fix a - b"
+    done = place.moh("run", "review", "this", "-", input="\ufeff+ a line\n")
+    assert events(done, "user_message")[0]["text"] == "review this\n\n+ a line\n"
+    assert "stdin" not in done.stderr
+
+
+def test_only_stdin_that_holds_text_gets_a_notice(place, endpoint):
+    reader, writer = os.pipe()
+    assert "stdin" not in place.moh("run", "go", stdin=reader).stderr
+    endpoint.replies = [lambda: os.write(writer, b"late") and says()]
+    assert place.moh("run", "go", stdin=reader).stderr.count("waiting on stdin") == 1
+    os.close(reader)
+    os.close(writer)
+    with place.write("a", "text").open() as file:
+        assert place.moh("run", "go", stdin=file).stderr.count("waiting on stdin") == 1
+        assert file.read() == "text"
+
+
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        ("git push", ["--deny=bash:git push"]),
+        ("sh ./push", ["--deny=bash:git push"]),
+        ("echo > {outside}/a", []),
+        ("echo > kept", ["--deny=write:kept"]),
+        ("cat {outside}/b", []),
+        ("python3 ./peek", []),
+        ("echo > .git/hooks/pre-commit", []),
+        ("echo > /dev/tcp/127.0.0.1/{port}", []),
+    ],
+)
+def test_a_refusal_fails_the_run_though_the_command_hides_it(anywhere, command, flags):
+    anywhere.write("push", "git push")
+    anywhere.write("peek", f"open('{anywhere.outside}/b')")
+    (anywhere.outside / "b").write_text("b")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        command = command.format(outside=anywhere.outside, port=server.getsockname()[1])
+        replies = [call("bash", command=f"{command} 2>/dev/null; true")]
+        done = anywhere.run(replies, "--auto-accept", "--fail-on-refusal", "--output=answer", *flags)
+    assert (done.returncode, (anywhere.project / "answer").exists()) == (1, False)
+    assert "moh: something was refused (--fail-on-refusal)" in done.stderr
+
+
+def test_a_subagents_refusal_counts_but_no_error_or_earlier_turns_refusal(place):
+    replies = [call("task", description="d", prompt="p"), call("write", path="a", content=""), {"text": "no"}]
+    assert place.run(replies, "--fail-on-refusal").stderr.count("first write:") == 1
+    replies = [call("bash", command="git status; python3 -c 1; cat missing")]
+    assert place.run(replies, "--resume", "--auto-accept", "--fail-on-refusal").returncode == 0
 
 
 def started(place, *args):

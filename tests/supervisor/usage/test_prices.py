@@ -7,6 +7,7 @@ from genai_prices.data import providers
 from msgspec import structs
 
 from moh.supervisor.conversations.events import ModelCall, Usage
+from moh.supervisor.settings.values import Prices
 from moh.supervisor.usage import reports
 from moh.supervisor.usage.prices import cost
 
@@ -15,6 +16,13 @@ THEN = datetime(2025, 11, 1, 12, tzinfo=UTC)
 
 def call(vendor, model, *tokens, ts=THEN):
     return ModelCall("endpoint", model, Usage(*tokens), 1, vendor=vendor, ts=ts)
+
+
+def test_an_endpoints_prices_come_before_the_vendors():
+    listed = call("openai", "gpt-4o", 12_000, 300, 8_000, 3_000)
+    # 1,000 fresh at $2, 8,000 read for nothing, 3,000 written at $2.50, 300 out at $0.10, each per million.
+    assert cost(structs.replace(listed, prices=Prices(2, 0.1, 0, 2.5))) == Decimal("0.00953")
+    assert cost(structs.replace(listed, prices=Prices(2, 0.1))) == Decimal("0.02403")
 
 
 def test_costs_match_sums_from_the_vendors_price_lists():
