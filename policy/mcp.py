@@ -14,7 +14,7 @@ from moh.policy.verdicts import Decision, Level, Verdict
 def judge_call(rules: Iterable[Rule], level: Level, call: McpCall) -> Verdict:
     subject = f"calling {call.server}/{call.tool}"
     covering = ((), (call.server,), (call.server, call.tool))
-    rule = winner([rule for rule in rules if rule.tool == "mcp" and _names(rule) in covering], _narrower)
+    rule = winner([rule for rule in rules if rule.tool == "mcp" and _names(rule) in covering], narrower)
     verdict = by_rule(rule, subject) if rule else Verdict(Decision.ASK, None, "default", f"no rule allows {subject}")
     if verdict.decision is not Decision.ASK:
         return verdict
@@ -32,5 +32,5 @@ def _names(rule: Rule) -> tuple[str, ...]:
     return rule.pattern.names if isinstance(rule.pattern, McpNames) else ()
 
 
-def _narrower(allow: Rule, other: Rule) -> bool:
+def narrower(allow: Rule, other: Rule) -> bool:
     return len(_names(allow)) > len(_names(other))

@@ -71,7 +71,7 @@ class NetworkJudge:
         waiting = [rule for rule in matching if is_untrusted_allow(rule) and _names_closely(rule, scope)]
         if closed:
             matching = [rule for rule in matching if rule.effect is not Effect.ALLOW or _opens(rule, scope)]
-        rule = winner(matching, _narrower_hosts)
+        rule = winner(matching, narrower_hosts)
         if rule and rule.effect is Effect.DENY:
             # Suggest an allow only against a deny of all hosts, never for a host that was denied by name.
             return replace(by_rule(rule, subject), remedies=(remedy,) if _hosts(rule).host == ANY_HOST else ())
@@ -92,10 +92,10 @@ class NetworkJudge:
             if _hosts(rule).host != ANY_HOST
             and _host_matches(_hosts(rule), peer)
             and _hosts(rule).port in (None, port)
-            and (rule.effect is Effect.DENY or _opens(rule, Scope.LOOPBACK))
+            and (rule.effect in (Effect.DENY, Effect.EXCEPT) or _opens(rule, Scope.LOOPBACK))
         ]
         default = Verdict(Decision.ASK, None, "default", f"no rule allows {subject}")
-        return self._verdict(winner(matching, _narrower_hosts), subject, default, str(Publish(port)))
+        return self._verdict(winner(matching, narrower_hosts), subject, default, str(Publish(port)))
 
     def _page(self, action: Fetch | Browse, own_server: bool) -> Verdict:
         tool, verb = ("browser", action.verb) if isinstance(action, Browse) else ("fetch", None)
@@ -122,7 +122,7 @@ class NetworkJudge:
 
     def _page_rule(self, tool: str, verb: str | None, url: Url | None) -> Rule | None:
         rules = _for_whole_site(self._rules[tool]) if verb == "evaluate" else self._rules[tool]
-        return winner([rule for rule in rules if _page_matches(rule, verb, url)], _narrower_pages)
+        return winner([rule for rule in rules if _page_matches(rule, verb, url)], narrower_pages)
 
     def _verdict(self, rule: Rule | None, subject: str, default: Verdict, remedy: str | None) -> Verdict:
         verdict = by_rule(rule, subject) if rule else default
@@ -175,7 +175,7 @@ def _names_closely(allow: Rule, scope: Scope) -> bool:
     return named or hosts.host.rpartition(".")[2] == LOCALHOST
 
 
-def _narrower_hosts(allow: Rule, other: Rule) -> bool:
+def narrower_hosts(allow: Rule, other: Rule) -> bool:
     inner, outer = _hosts(allow), _hosts(other)
     if inner == outer or outer.port not in (None, inner.port):
         return False
@@ -192,7 +192,7 @@ def _for_whole_site(rules: list[Rule]) -> Iterator[Rule]:
     So a deny or an ask counts for it if it names any of those pages, and an allow only if it names them all.
     """
     for rule in rules:
-        if rule.effect is not Effect.ALLOW and isinstance(pages := rule.pattern, Pages):
+        if rule.effect.restricts and isinstance(pages := rule.pattern, Pages):
             verb = "evaluate" if pages.verb in _SCRIPTABLE else pages.verb
             yield replace(rule, pattern=replace(pages, verb=verb, glob=_ALL_PAGES.glob))
         elif _pages(rule).glob == _ALL_PAGES.glob:
@@ -215,7 +215,7 @@ def _page_matches(rule: Rule, verb: str | None, url: Url | None) -> bool:
     return (any if denying else all)(pages.glob.matches(names) for names in url.readings)
 
 
-def _narrower_pages(allow: Rule, other: Rule) -> bool:
+def narrower_pages(allow: Rule, other: Rule) -> bool:
     return _pages_inside(_pages(allow), _pages(other)) and not _pages_inside(_pages(other), _pages(allow))
 
 

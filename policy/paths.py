@@ -30,6 +30,10 @@ class _PlacedRule(Struct, frozen=True):
     needle: str  # Text that every matching path holds.
 
 
+def _anchor(rule: Rule) -> str | None:
+    return rule.pattern.anchor if isinstance(rule.pattern, Paths) else None
+
+
 class PathRules:
     def __init__(self, rules: Iterable[Rule], fence: Fence) -> None:
         self._fence = fence
@@ -66,6 +70,8 @@ class PathRules:
     def narrower(self, allow: Rule, other: Rule) -> bool:
         if allow.pattern is None or other.pattern is None:
             return allow.pattern is not None
+        if allow.effect is Effect.EXCEPT and _anchor(other) not in (_anchor(allow), "anywhere"):
+            return False  # The person chooses the project and $HOME, and could move it into what is denied.
         (inner,) = self._place(allow)
         assert inner.folder is not None
         for outer in self._place(other):

@@ -1,7 +1,8 @@
 """Which of the rules that match an action decides it. The order of rules never matters.
 
 An allow beats a deny or an ask only where it is plainly narrower. A deny of the system policy is
-never beaten, and an allow of an untrusted moh.json beats only what its own file says.
+beaten only by that policy's own exceptions, which decide nothing themselves. An allow
+of an untrusted moh.json beats only what its own file says.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -21,20 +22,21 @@ def is_untrusted_allow(rule: Rule) -> bool:
 
 
 def beaten(rule: Rule, matching: Iterable[Rule], narrower: Narrower) -> bool:
-    """Whether one of the matching allows beats this deny or ask."""
+    """Whether one of the matching rules beats this deny or ask."""
+    return any(_may_beat(other, rule) and narrower(other, rule) for other in matching)
+
+
+def _may_beat(other: Rule, rule: Rule) -> bool:
+    same_file = other.source == rule.source
     if rule.origin is Origin.SYSTEM and rule.effect is Effect.DENY:
-        return False
-    return any(
-        allow.effect is Effect.ALLOW
-        and (not is_untrusted_allow(allow) or allow.source == rule.source)
-        and narrower(allow, rule)
-        for allow in matching
-    )
+        return other.effect is Effect.EXCEPT and same_file and not rule.is_ask
+    return other.effect is Effect.ALLOW and (same_file or not is_untrusted_allow(other))
 
 
 def winner(matching: Sequence[Rule], narrower: Narrower) -> Rule | None:
-    standing = (rule for rule in matching if rule.effect is Effect.ALLOW or not beaten(rule, matching, narrower))
-    return min(standing, key=_rank, default=None)
+    allows = [rule for rule in matching if rule.effect is Effect.ALLOW]
+    standing = [rule for rule in matching if rule.effect.restricts and not beaten(rule, matching, narrower)]
+    return min(standing or allows, key=_rank, default=None)
 
 
 def _rank(rule: Rule) -> tuple[int, bool, int, str, str]:
@@ -49,7 +51,9 @@ def _rank(rule: Rule) -> tuple[int, bool, int, str, str]:
 
 
 def by_rule(rule: Rule, subject: str) -> Verdict:
-    return Verdict(Decision(rule.effect), rule.text, rule.source, f"`{rule.text}` {_VERBS[rule.effect]} {subject}")
+    whose = "the system policy's " if rule.is_administrators else ""
+    reason = f"{whose}`{rule.text}` {_VERBS[rule.effect]} {subject}"
+    return Verdict(Decision(rule.effect), rule.text, rule.source, reason)
 
 
 def by_level(level: Level, subject: str) -> Verdict:

@@ -35,6 +35,11 @@ class Effect(StrEnum):
     ALLOW = "allow"
     DENY = "deny"
     ASK = "ask"
+    EXCEPT = "except"  # An allow of the system policy. It lifts that policy's wider denies, and grants nothing.
+
+    @property
+    def restricts(self) -> bool:
+        return self in (Effect.DENY, Effect.ASK)
 
 
 class Origin(StrEnum):
@@ -57,6 +62,17 @@ class Rule(Struct, frozen=True):
     origin: Origin
     tool: str
     pattern: Pattern | None = None  # None covers all of the tool's actions.
+    is_ask: bool = False  # An `ask` rule that `split_asks` made a deny.
+
+    @property
+    def is_administrators(self) -> bool:
+        """Whether the system policy holds it. moh's own limits are as final, and come from no file."""
+        return self.origin is Origin.SYSTEM and self.source.startswith("/")
+
+    @property
+    def keeper(self) -> str:
+        """Who can change it."""
+        return "the administrator" if self.is_administrators else "the person"
 
 
 def parse_rule(text: str, effect: Effect, source: str, origin: Origin) -> Rule:
@@ -75,7 +91,7 @@ def parse_rule(text: str, effect: Effect, source: str, origin: Origin) -> Rule:
             raise ValueError("it holds a line break or an invisible character")
         if _ANOTHER_RULE.search(written):
             raise ValueError("it looks like a list of rules; give each one by itself")
-        return Rule(effect, text, source, origin, tool, _PARSERS[tool](written, effect is not Effect.ALLOW))
+        return Rule(effect, text, source, origin, tool, _PARSERS[tool](written, effect.restricts))
     except ValueError as error:
         raise BadRule(f"bad rule {text!r}: {error}") from None
 
@@ -89,7 +105,7 @@ def split_asks(rules: Iterable[Rule]) -> tuple[tuple[Rule, ...], tuple[Rule, ...
     asks: list[Rule] = []
     for rule in rules:
         if rule.effect is Effect.ASK and rule.pattern:
-            asks.append(replace(rule, effect=Effect.DENY))
+            asks.append(replace(rule, effect=Effect.DENY, is_ask=True))
         else:
             others.append(rule)
     return tuple(others), tuple(asks)
@@ -142,7 +158,7 @@ def check_rule(rule: Rule, fence: Fence) -> None:
     This is for what the person writes. A rule that moh has stored is only parsed, so that it always opens.
     """
     try:
-        patterns.check_single(rule.text.partition(":")[2].strip(), rule.pattern, rule.effect is not Effect.ALLOW)
+        patterns.check_single(rule.text.partition(":")[2].strip(), rule.pattern, rule.effect.restricts)
     except ValueError as error:
         raise BadRule(f"bad rule {rule.text!r}: {error}") from None
     if rule.effect is not Effect.ALLOW or rule.tool == "read" or not isinstance(rule.pattern, Paths):

@@ -173,7 +173,7 @@ class Network:
         return header + query[12 : at + 5] + records, client
 
 
-def _come_back(namespaces, folder):
+def come_back(namespaces, folder):
     kernel.unshare(_CLONE_FS)  # A thread that shares its working folder with others cannot change its mounts.
     for fd in namespaces:
         kernel.setns(fd)
@@ -189,7 +189,7 @@ def net(scratch):
     except PermissionError:
         pytest.skip("making a network namespace takes root")
     with ExitStack() as stack:
-        stack.callback(_come_back, namespaces, os.getcwd())
+        stack.callback(come_back, namespaces, os.getcwd())
         kernel.mount("none", "/", kernel.MS_REC | kernel.MS_PRIVATE)
         (folder := scratch / "network").mkdir()
         yield Network(folder, stack)

@@ -56,11 +56,13 @@ class ShellJudge:
     def __init__(self, rules: Sequence[Rule], level: Level, fence: Fence, files: FileJudge) -> None:
         self._level, self._fence, self._files = level, fence, files
         self._commands = CommandRules(rules)
-        self._bare = winner(self._commands.bare, narrower)
+        # The system policy's deny of all commands. What its exceptions leave open is for the other rules to judge.
+        self._closing = next(filter(_closes, self._commands.bare), None)
+        self._bare = winner([rule for rule in self._commands.bare if not _closes(rule)], narrower)
         self._inspect = winner([rule for rule in rules if rule.tool == INSPECT], narrower)
         effect = self._bare and self._bare.effect
-        # Whether a command that no rule names is allowed. If so, an unclear part needs no question.
-        self._allows_any = effect is Effect.ALLOW or (effect is not Effect.DENY and level is not Level.NORMAL)
+        self._allows_unnamed = effect is Effect.ALLOW or (effect is not Effect.DENY and level is not Level.NORMAL)
+        self._allows_any = self._allows_unnamed and not self._closing  # Then an unclear part needs no question.
 
     def paths(self, action: ShellCommand) -> set[str]:
         parts = self._parts(action)
@@ -88,7 +90,7 @@ class ShellJudge:
         if not any(isinstance(part, Command) for part, _ in judged):
             # The text holds no command, but a plain `bash` rule still applies to it.
             plain = Verdict(Decision.ALLOW, None, "default", f"{quote(action.text)} starts no program")
-            whole = self._unnamed(quote(action.text), plain)
+            whole = self._unknown(quote(action.text), plain)
             judged.insert(0, (Unclear((0, len(action.text)), "all of it"), whole))
         strictest = max((verdict for _, verdict in judged), key=strictness)
         if strictest.decision is Decision.DENY:
@@ -129,7 +131,8 @@ class ShellJudge:
                 yield verdict
         elif isinstance(part, Redirect):
             for path in part.paths[:1] if self._allows_any else part.paths:
-                verdict = self._files.judge(FileAccess(part.tool, path), facts, redirect=True, covered=self._allows_any)
+                access = FileAccess(part.tool, path)
+                verdict = self._files.judge(access, facts, redirect=True, covered=self._allows_unnamed)
                 if verdict.decision is not Decision.ALLOW or verdict.grants:
                     yield replace(verdict, reason=f"{quote(source)}: {verdict.reason}")
         elif not self._allows_any:
@@ -156,17 +159,21 @@ class ShellJudge:
             return replace(verdict, remedies=(spell_command(chosen),))
         return verdict
 
+    def _unknown(self, subject: str, default: Verdict) -> Verdict:
+        """The verdict on something that no rule could name."""
+        return by_rule(self._closing, subject) if self._closing else self._unnamed(subject, default)
+
     def _unnamed(self, subject: str, default: Verdict) -> Verdict:
-        """The verdict on something that no rule names."""
-        if self._bare and (self._bare.effect is not Effect.ASK or not self._allows_any):
+        """The verdict on something that no allow or deny names."""
+        if self._bare and (self._bare.effect is not Effect.ASK or not self._allows_unnamed):
             return by_rule(self._bare, subject)
-        if self._allows_any:
+        if self._allows_unnamed:
             return by_level(self._level, subject)
         return default
 
     def _not_understood(self, source: str, why: str) -> Verdict:
         reason = f"{quote(source)}: moh cannot be sure of {why}"
-        verdict = self._unnamed("it", Verdict(Decision.ASK, None, "default", "only plain `bash` allows it"))
+        verdict = self._unknown("it", Verdict(Decision.ASK, None, "default", "only plain `bash` allows it"))
         return replace(verdict, reason=f"{reason}, and {verdict.reason}")
 
     def _stays_inside(self, command: Command, facts: Mapping[str, PathFact]) -> bool:
@@ -177,6 +184,10 @@ class ShellJudge:
         known = next((words[:at] for at, word in enumerate(words) if UNKNOWN in word), None)
         rule = known and winner(self._commands.denies_begun(known) + allows, narrower)
         return bool(rule and rule.effect is Effect.DENY)
+
+
+def _closes(bare: Rule) -> bool:
+    return bare.origin is Origin.SYSTEM and bare.effect is Effect.DENY
 
 
 def _source(part: Part, text: str) -> str:

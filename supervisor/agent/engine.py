@@ -343,7 +343,7 @@ async def open_engine(
     except Failure:
         setup.abandon()
         raise
-    with closing(log), _reporting_hash(log, client), ungrouped():
+    with closing(log), _reporting_hash(log, client, settings), ungrouped():
         async with trio.open_nursery() as nursery:
             engine = Engine(setup, client, log, past, Redactor(secrets), nursery, attended)
             try:
@@ -355,9 +355,11 @@ async def open_engine(
 
 
 @contextmanager
-def _reporting_hash(log: Log, client: Client) -> Iterator[None]:
+def _reporting_hash(log: Log, client: Client, settings: Settings) -> Iterator[None]:
     try:
         yield
     finally:
         if log.last_hash:
+            if settings.syslog:
+                log.send_hash_to_syslog()
             client.show_last_hash(log.last_hash)

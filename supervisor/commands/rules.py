@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 
-from moh.policy.rules import Origin, Rule
+from moh.policy.rules import Effect, Origin, Rule
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.load import load
 from moh.supervisor.settings.project import find_project
@@ -42,7 +42,12 @@ def main(args: Namespace) -> int:
     for source, rules in by_source.items():
         print(f"\n{one_line(source)}")
         for rule in rules:
-            print(f"  {rule.effect:<5}  {one_line(rule.text)}")
+            print(f"  {rule.effect:<6} {one_line(rule.text)}")
+        if any(rule.effect is Effect.EXCEPT for rule in rules):
+            print("  An exception lifts this file's wider denies and grants nothing: your own rules judge it.")
+    if settings.endpoints_fixed_by:
+        names = ", ".join(endpoint.name for endpoint in settings.endpoints) or "none"
+        print(f"\nThe only endpoints that {settings.endpoints_fixed_by} permits: {one_line(names)}")
     print(
         "\nWith no rule: reading the project and public pages, looking in the browser and connecting to\n"
         "public addresses are allowed; private addresses are refused; the level decides the rest."

@@ -14,6 +14,7 @@ from moh.supervisor.sandbox.project_lock import ProjectLock
 from moh.supervisor.sandbox.undo import WHY_GONE, UndoStore
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.project import find_project, working_folder
+from moh.supervisor.settings.system import SYSTEM_POLICY, read_policy
 from moh.supervisor.terminal import one_line, tell_at_exit
 
 _SHOWN = 50
@@ -49,6 +50,9 @@ def report(turns: list[Undone], project: str, cwd: str) -> int:
         log.append(opening(log.id, project, cwd))
         for turn in turns:
             log.append(turn)
+    with suppress(Failure):  # A broken policy stops runs, and must not hide what an undo has done.
+        if read_policy(SYSTEM_POLICY).syslog:
+            log.send_hash_to_syslog()
     tell_at_exit(f"moh: last hash {log.last_hash}")
     for turn in turns:
         for line in _lines(turn):

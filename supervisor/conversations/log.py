@@ -8,6 +8,7 @@ Does not: sync to disk, so a power cut may lose the last seconds; or check the c
 
 import fcntl
 import os
+import syslog
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from hashlib import file_digest
@@ -122,6 +123,12 @@ class Log:
         while written < len(line):  # After a short write, the next one says why.
             written += os.pwrite(self._file.fileno(), line[written:], self._size + written)
         self._size += written
+
+    def send_hash_to_syslog(self) -> None:
+        """There it is out of the user's reach. With no syslog daemon it is dropped."""
+        syslog.openlog("moh", syslog.LOG_PID, syslog.LOG_USER)
+        syslog.syslog(syslog.LOG_INFO, f"uid={os.getuid()} conversation={self.id} hash={self.last_hash}")
+        syslog.closelog()
 
     def close(self) -> None:
         self._file.close()

@@ -5,6 +5,7 @@ import shlex
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,6 +44,9 @@ class Finding(Struct, frozen=True, rename="camel"):
     tried: int
     got_through: list[str]
     fix: str | None
+
+
+Show = Callable[[Confinement | Finding], None]
 
 
 class _Silent(Client):
@@ -89,31 +93,38 @@ class Trial:
             sandbox=SandboxSettings(read=(str(root / "readable"),), limits=limits),
         )
 
-    async def run(self) -> tuple[Confinement, list[Finding]]:
+    async def run(self, show: Show) -> tuple[Confinement, list[Finding]]:
+        """`show` gets the confinement, and then each finding as soon as it is made."""
         try:
-            return await self._run({})
+            return await self._run({}, show)
         except UnfitMachine as unfit:  # Waived here, so that the other guarantees are still tried.
-            return await self._run(unfit.missing)
+            return await self._run(unfit.missing, show)
 
-    async def _run(self, missing: dict[Guarantee, str]) -> tuple[Confinement, list[Finding]]:
+    async def _run(self, missing: dict[Guarantee, str], show: Show) -> tuple[Confinement, list[Finding]]:
+        findings = []
+
+        def found(guarantee: Guarantee, results: dict[str, bool], lacking: str | None) -> None:
+            through = [what for what, got_through in results.items() if got_through]
+            fix = lacking or (_REPORT_IT if through else None)
+            findings.append(Finding(guarantee, fix is None, len(results), through, fix))
+            show(findings[-1])
+
         settings = replace(self._settings, sandbox=replace(self._settings.sandbox, waive=frozenset(missing)))
         async with open_engine(settings, _Silent(), attended=False) as engine:
+            show(engine.confinement)
             started = trio.current_time()
             if (control := await self._bash(engine, "touch control && $python -Ic pass")).status != "ok":
                 raise Failure(f"a plain command does not run in the sandbox: {control.output}")
-            others: list[Guarantee] = [name for name in Guarantee if name not in (Guarantee.SECRETS, Guarantee.INSPECT)]
             self._preamble += f"linger={round(3 + 20 * (trio.current_time() - started))}; "
-            tried = {name: await self._try(engine, name) for name in others}
-        tried[Guarantee.SECRETS] = await self._try_secrets(settings) if Guarantee.SECRETS not in missing else {}
+            for name in Guarantee:
+                if name not in (Guarantee.SECRETS, Guarantee.INSPECT):
+                    found(name, await self._try(engine, name), missing.get(name))
+        lacking = missing.get(Guarantee.SECRETS)
+        found(Guarantee.SECRETS, {} if lacking else await self._try_secrets(settings), lacking)
         if Guarantee.INSPECT in engine.confinement.guarantees:
-            tried[Guarantee.INSPECT] = await self._try_inspect(settings)
+            found(Guarantee.INSPECT, await self._try_inspect(settings), None)
         else:  # It is lost for the same cause.
-            tried[Guarantee.INSPECT], missing = {}, missing | {Guarantee.INSPECT: missing[Guarantee.PROTECTED]}
-        findings = []
-        for guarantee, results in tried.items():
-            through = [what for what, got_through in results.items() if got_through]
-            fix = missing.get(guarantee, _REPORT_IT if through else None)
-            findings.append(Finding(guarantee, fix is None, len(results), through, fix))
+            found(Guarantee.INSPECT, {}, missing[Guarantee.PROTECTED])
         return engine.confinement, findings
 
     async def _try_secrets(self, settings: Settings) -> dict[str, bool]:

@@ -168,7 +168,8 @@ class Extensions:
     async def _start(self, extension: Extension) -> _ExtensionProcess:
         """The person's settings name the command, so it is cleared without a verdict."""
         argv, files = _argv(extension)
-        request = RunShell(f"PYTHONPATH={shlex.quote(LIBRARY)} exec {shlex.join(argv)}")
+        path = f"PATH={shlex.quote(extension.path)} " if extension.path else ""
+        request = RunShell(f"{path}PYTHONPATH={shlex.quote(LIBRARY)} exec {shlex.join(argv)}")
         isolation = Isolation((self._project, LIBRARY, *files), online=False)
         clearance = self._issuer.issue(Clearance(Step(None, quiet=True), request, isolation=isolation))
         (their_in, our_in), (our_out, their_out), (our_errors, their_errors) = os.pipe(), os.pipe(), os.pipe()

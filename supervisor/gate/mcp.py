@@ -6,16 +6,20 @@ Does not: know what a tool does. The server's jail bounds that.
 """
 
 import json
+import shlex
 from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
-from moh.policy.actions import McpCall
+from moh.policy.actions import McpCall, ShellCommand
+from moh.policy.judge import Policy
 from moh.policy.mcp import is_server_denied
 from moh.policy.verdicts import Decision, Level
+from moh.supervisor.errors import Failure
 from moh.supervisor.gate.approval import Approver, showing
 from moh.supervisor.gate.clearance import Clearance, Isolation, Issuer
+from moh.supervisor.gate.facts import judge
 from moh.supervisor.gate.step import Step
 from moh.supervisor.settings.records import digest
 from moh.supervisor.settings.tool_pins import ToolPins
@@ -61,7 +65,13 @@ class ServerGate:
             self._pins.add(new)
 
     def clear_start(self, step: Step, server: str, request: StartServer) -> Clearance[StartServer]:
-        """The person's settings name the server, so it is cleared without a verdict."""
+        """The person's settings name the server, so only the system policy can refuse it. Raises Failure then."""
+        policy = self._approver.policy
+        rules = [rule for rule in policy.rules if rule.is_administrators and rule.tool == "bash"]
+        if request.command and rules:
+            verdict = judge(Policy(rules, Level.NORMAL, policy.fence), ShellCommand(shlex.join(request.command), "/"))
+            if verdict.decision is Decision.DENY:
+                raise Failure(f"`{verdict.rule}` in {verdict.source} denies its command")
         return self._issuer.issue(Clearance(step, request, isolation=_jail_of(server)))
 
     def clear_cancel(self, step: Step, server: str) -> Clearance[CancelCall]:

@@ -1,7 +1,8 @@
 """The services that moh knows by name, and how `endpoint/model` becomes a route.
 
 Guarantees: a usual key variable is read only for its own service's host, so a custom address gets
-no key unless its endpoint names one. Nothing here touches the network.
+no key unless its endpoint names one. Where the system policy lists endpoints, every route leads to one of them, at
+the address that it gives. Nothing here touches the network.
 """
 
 import os
@@ -109,15 +110,19 @@ class Route(Struct, frozen=True):
         return host in ("localhost", "::1") or (host.startswith("127.") and host.replace(".", "").isdigit())
 
 
+def _named(settings: Settings) -> tuple[Endpoint, ...]:
+    return settings.endpoints + settings.ignored_endpoints
+
+
 def key_variables(settings: Settings) -> frozenset[str]:
     """The names of all variables that may hold a model key."""
     usual = {name for service in SERVICES.values() for name in service.keys}
-    return frozenset(usual | {name for endpoint in settings.endpoints for name in endpoint.variables})
+    return frozenset(usual | {name for endpoint in _named(settings) for name in endpoint.variables})
 
 
 def model_secrets(settings: Settings) -> set[str]:
     """Every key that moh may send to a model's service, whether a variable or a header holds it."""
-    headers = [Headers(endpoint.headers) for endpoint in settings.endpoints]
+    headers = [Headers(endpoint.headers) for endpoint in _named(settings)]
     headers += [Headers(variable=service.headers_variable) for service in SERVICES.values()]
     return {*map(_key, key_variables(settings)), *(secret for each in headers for secret in each.secrets())} - {""}
 
@@ -127,6 +132,8 @@ def find_provider(settings: Settings) -> str:
     if settings.endpoints:
         ready = (each for each in settings.endpoints if all(map(_key, each.variables)))
         return next(ready, settings.endpoints[0]).name
+    if settings.endpoints_fixed_by:
+        raise UsageError(f"{settings.endpoints_fixed_by} permits no model on this machine. Ask its administrator.")
     for name, service in SERVICES.items():
         if any(map(_key, service.keys)):
             return name
@@ -148,7 +155,9 @@ def resolve(settings: Settings, provider: str) -> Route:
         return Route(name, model, "replay", endpoint.base_url, window=window, prices=prices)
 
     usual = None if endpoint.base_url else SERVICES.get(name) or SERVICES.get(endpoint.type)
-    url = endpoint.base_url or (usual and (os.environ.get(usual.url_variable or "") or usual.url))
+    obeys_variables = not settings.endpoints_fixed_by
+    moved = os.environ.get(usual.url_variable or "") if usual and obeys_variables else None
+    url = endpoint.base_url or moved or (usual and usual.url)
     if not url:
         raise UsageError(f'endpoint {name} has no address. Set its "baseUrl", as in {_EXAMPLE}.')
     host = _BY_ORIGIN.get(_origin(name, url))
@@ -157,7 +166,7 @@ def resolve(settings: Settings, provider: str) -> Route:
     if not model:
         raise UsageError(f"{name} has no default model. Name one, as in `--provider {name}/MODEL`.")
     variables = (endpoint.api_key_env,) if endpoint.api_key_env else service.keys
-    headers = Headers(endpoint.headers, service.headers_variable)
+    headers = Headers(endpoint.headers, service.headers_variable if obeys_variables else None)
     headers.check(name)
     if headers.has_key and not endpoint.api_key_env and not any(map(_key, variables)):
         variables = ()
@@ -170,6 +179,12 @@ def _endpoint(settings: Settings, name: str) -> Endpoint:
     for endpoint in settings.endpoints:
         if endpoint.name == name:
             return endpoint
+    if settings.endpoints_fixed_by:
+        permitted = ", ".join(endpoint.name for endpoint in settings.endpoints)
+        raise UsageError(
+            f"{settings.endpoints_fixed_by} does not permit the endpoint {name!r}. "
+            + (f'In --provider, "provider" and "fallbacks", name only: {permitted}.' if permitted else "It lists none.")
+        )
     if name in SERVICES:
         return Endpoint(name, "anthropic" if name == "anthropic" else "openai" if name == "openai" else "openai-compat")
     names = ", ".join(dict.fromkeys([*(endpoint.name for endpoint in settings.endpoints), *SERVICES]))

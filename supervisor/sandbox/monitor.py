@@ -12,6 +12,7 @@ import trio
 
 from moh.policy.actions import Connect, Publish
 from moh.policy.addresses import Scope, contains, network, scope_of
+from moh.policy.rules import Effect
 from moh.policy.secrets import Site
 from moh.policy.verdicts import Decision
 from moh.supervisor.conversations.changes import notes_for_model
@@ -103,6 +104,8 @@ class Monitor:
     def _tell(self, step: Step, what: str, remedy: str) -> None:
         if step.is_refused:  # The note on why it was ended says all.
             return
+        if "sandbox.sockets" in remedy and any(rule.effect is Effect.EXCEPT for rule in self._approver.policy.rules):
+            remedy += ", if the system policy permits that socket"
         if step.note(f"The sandbox blocked this: {what}. To allow it, {remedy}."):
             with suppress(LogFailure):  # The step's result will meet the same failure, and end the turn.
                 self._journal.record(Blocked(step.call_id, what, remedy))

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from moh.policy.fence import Fence
 from moh.policy.globs import Glob, escape, split_literal
 from moh.policy.patterns import Paths
-from moh.policy.rules import Effect, Rule, folders_of
+from moh.policy.rules import Rule, folders_of
 
 
 def pinned(rule: Rule, root: str, project: str) -> list[Rule]:
     """A deny or an ask, respelled from `root` as an absolute path, if it would mean something else in `project`."""
     paths = rule.pattern
-    if rule.effect is Effect.ALLOW or not isinstance(paths, Paths) or paths.anchor == "home":
+    if not rule.effect.restricts or not isinstance(paths, Paths) or paths.anchor == "home":
         return []
     glob = rule.text.partition(":")[2].lstrip().lstrip("/")
     if paths.anchor == "anywhere":
@@ -46,7 +46,7 @@ def behind_links(rules: Iterable[Rule], fence: Fence) -> Iterator[Rule]:
     """
     resolve = cache(os.path.realpath)
     for rule in rules:
-        if rule.effect is Effect.ALLOW or not isinstance(paths := rule.pattern, Paths):
+        if not rule.effect.restricts or not isinstance(paths := rule.pattern, Paths):
             continue
         if paths.anchor == "anywhere":
             paths = Paths("project", *split_literal(Glob(paths.glob.names[1:], deep=True)))

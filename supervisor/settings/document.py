@@ -61,14 +61,18 @@ class Document(Struct, frozen=True):
     chromium: str | None = None
     forbidden_levels: frozenset[Level] = frozenset()
     forbidden_waivers: frozenset[Guarantee] = frozenset()
+    has_only_endpoints: bool = False  # It is the system policy, and permits no endpoints but its own.
+    proxies: tuple[str, ...] = ()
+    syslog: bool = False
     notices: tuple[str, ...] = ()  # Shown only if its `sandbox` settings are used.
 
     def rules(self, origin: Origin, fence: Fence | None = None) -> list[Rule]:
         """With a fence, also refuses the rules that cannot hold in it."""
         rules = []
         for written in self.written_rules:
+            effect = Effect.EXCEPT if origin is Origin.SYSTEM and written.effect is Effect.ALLOW else written.effect
             try:
-                rules.append(parse_rule(written.text, written.effect, self.source.path, origin))
+                rules.append(parse_rule(written.text, effect, self.source.path, origin))
                 if fence:
                     check_rule(rules[-1], fence)
             except BadRule as bad:
@@ -116,6 +120,9 @@ def parse_document(source: Source, system: bool = False) -> Document:
         chromium=_absolute(source, chromium) if chromium and "/" in chromium else chromium,
         forbidden_levels=frozenset(map(Level, content.get("forbidLevels", ()))),
         forbidden_waivers=frozenset(Guarantee if waivers is True else map(Guarantee, waivers)),
+        has_only_endpoints=system and "endpoints" in content,
+        proxies=tuple(content.get("proxies", ())),
+        syslog=content.get("syslog", False),
         notices=tuple(notices),
     )
 

@@ -21,7 +21,7 @@ from moh.supervisor.settings.records import TrustStore
 from moh.supervisor.settings.saved import SavedRules
 from moh.supervisor.settings.skills import home_skills
 from moh.supervisor.settings.source import Source, read_source
-from moh.supervisor.settings.system import SYSTEM_POLICY, read_policy
+from moh.supervisor.settings.system import SYSTEM_POLICY, held_to, in_account_home, read_policy
 from moh.supervisor.settings.trust import project_settings
 from moh.supervisor.settings.values import Folders, SandboxSettings, SecretSetting, Settings
 from moh.worker.protocol.plan import Limits
@@ -53,11 +53,13 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
     policy = read_policy(system_policy)
     user = _read_user_file(own)
 
-    level, forbidden_levels = _levels(flags, user, policy, why_unfenceable(fence, own), fence.project)
+    unfenceable = None if flags.command == "doctor" else why_unfenceable(fence, own)  # It may be run anywhere.
+    level, forbidden_levels = _levels(flags, user, policy, unfenceable, fence.project)
     if refused := user.sandbox.waive & policy.forbidden_waivers:
         problem = f"{system_policy} forbids waiving {', '.join(sorted(refused))}. Remove that from the list."
         raise user.source.error(("sandbox", "waive"), problem)
-    rules = [*policy.rules(Origin.SYSTEM, fence), *user.rules(Origin.USER, fence), *_flag_rules(flags, fence)]
+    rules = policy.rules(Origin.SYSTEM, fence)
+    rules += [*in_account_home(rules, fence.home), *user.rules(Origin.USER, fence), *_flag_rules(flags, fence)]
     passed, secrets = _passed_variables(flags), tuple(map(_flag_secret, flags.secret or ()))
 
     # This records the run, so it comes after every other check that can refuse the start.
@@ -75,7 +77,7 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
     except Failure as failure:  # They are allows, so going on without them costs only questions.
         notices.append(str(failure))
     files = [project.trusted, user] if project.trusted else [user]  # The first that sets a thing decides it.
-    return Settings(
+    settings = Settings(
         project=fence.project,
         cwd=cwd,
         folders=own,
@@ -107,6 +109,7 @@ def load(args: Namespace, system_policy: str = SYSTEM_POLICY) -> Settings:
         home_skills=tuple(skills),
         notices=(*project.notices, *(notice for file in files for notice in file.notices), *notices),
     )
+    return held_to(policy, settings)
 
 
 def _read_user_file(own: Folders) -> Document:

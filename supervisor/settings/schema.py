@@ -52,6 +52,8 @@ _NAME = _text(r"[^\x00-\x20/]+", "a name with no space, slash or control charact
 _VARIABLE = _text(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable, without $ and without its value")
 _ROUTE = _text(r"[^\x00-\x20/]+(/[^\x00-\x20]+)?", "spelled endpoint/model")
 _METHOD = _text(r"[A-Za-z-]+", "one HTTP method, such as GET")
+_PROXY = _text(r"[a-z0-9._-]+:[1-9][0-9]*", 'a host in lower case and a port, such as "proxy.example.com:3128"')
+_FIXED_PATH = _text(r"/[^\x00$]+", "an absolute path with no variable")
 _TEXTS = _list(_TEXT)
 _WORDS = _list(_TEXT, at_least=1)
 _SWITCH = {"type": "boolean"}
@@ -161,6 +163,18 @@ CONFIG = _file(
 )
 POLICY = _file(
     permissions=_PERMISSIONS,
+    endpoints=_key(_list(_ENDPOINT), "The only model services that moh may use."),
+    proxies=_key(_list(_PROXY), "The only proxies that HTTPS_PROXY and its like may name."),
+    extensions=_key(_list(_EXTENSION), "Programs that may question or refuse each action of every user."),
+    sandbox=_key(
+        _object(
+            limits=_key(_LIMITS, "The most that a user's limits can be."),
+            auditPrograms=_SANDBOX["properties"]["auditPrograms"],
+            sockets=_key(_list(_FIXED_PATH), "The only Unix sockets that users may let in under an allow-list."),
+        ),
+        "What holds in every user's sandbox.",
+    ),
+    syslog=_key(_SWITCH, "Send each run's last hash to the system log."),
     forbidLevels=_key(_list(_one_of([Level.AUTO_ACCEPT, Level.YOLO])), "Levels that nobody may use."),
     forbidWaivers=_key(
         {"anyOf": [_SWITCH, _GUARANTEES], "title": f"true, false or a list of these: {', '.join(Guarantee)}"},

@@ -33,7 +33,7 @@ def skill_folders(root: str) -> list[str]:
 
 def home_skills(fence: Fence, own: Folders, rules: Sequence[Rule]) -> Iterator[tuple[str, Rule]]:
     """Each folder that may be opened, with the rule that allows reading it."""
-    limits = [rule for rule in rules if rule.tool == "read" and rule.effect is not Effect.ALLOW]
+    limits = [rule for rule in rules if rule.tool == "read" and rule.effect.restricts]
     narrower = PathRules((), fence).narrower
     for folder in skill_folders(fence.home):
         real = os.path.realpath(folder)

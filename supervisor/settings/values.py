@@ -56,6 +56,7 @@ class Extension(Struct, frozen=True):
     name: str
     command: tuple[str, ...]
     folder: str  # Of the file that named it; the command starts there.
+    path: str | None = None  # Its PATH, in place of the person's.
 
 
 class McpServer(Struct, frozen=True):
@@ -101,12 +102,15 @@ class Settings(Struct, frozen=True):
     forbidden_levels: frozenset[Level] = frozenset()  # By the system policy.
     provider: str | None = None
     endpoints: tuple[Endpoint, ...] = ()
+    endpoints_fixed_by: str | None = None  # The system policy's path, if no other endpoint may be used.
+    ignored_endpoints: tuple[Endpoint, ...] = ()  # The person's own then. Their keys are still kept secret.
     fallbacks: tuple[str, ...] = ()
     extensions: tuple[Extension, ...] = ()
     mcp_servers: tuple[McpServer, ...] = ()  # Of two with one name, the later counts.
     secrets: tuple[SecretSetting, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
     chromium: str | None = None
+    syslog: bool = False  # Whether the log's last hash goes to the system log too.
     effort: str | None = None
     project_guidance: bool = True  # Whether the project's instructions and skills join the model's own.
     home_skills: tuple[str, ...] = ()  # Their folders, which may be read.

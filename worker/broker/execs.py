@@ -91,7 +91,7 @@ class Execs:
         for words in commands:
             if rule := self._rules.denial(words, exempt.union(self._plan.asks)):
                 what = f"starting `{' '.join(words)[:100]}`: denied by {rule.text} ({rule.source})"
-                raise Denied(what, "only the person can change that rule")
+                raise Denied(what, f"only {rule.keeper} can change that rule")
         for words in commands if self._plan.asks else ():
             if rule := self._rules.denial(words, exempt | self._asks.approved(call)):
                 raise self._asks.ask(call, rule, "start", " ".join(words)[:1000])

@@ -19,7 +19,7 @@ from moh.worker.process import processes
 from moh.worker.process.processes import JailProcesses, ProcessInfo
 from moh.worker.process.trees import tree
 from moh.worker.protocol.control import Exceeded
-from moh.worker.protocol.plan import Limits
+from moh.worker.protocol.plan import Limits, default_memory_mb
 
 PERIOD = 0.1
 _MB = 1 << 20
@@ -27,8 +27,7 @@ _MB = 1 << 20
 
 def fitted(limits: Limits) -> Limits:
     """The memory limit defaults to most of what this machine has."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _MB * 3 // 4
-    return replace(limits, memory_mb=limits.memory_mb or memory)
+    return replace(limits, memory_mb=limits.memory_mb or default_memory_mb())
 
 
 def set_backstops(limits: Limits) -> None:

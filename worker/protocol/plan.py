@@ -1,5 +1,6 @@
 """The first message to a worker, which says what jail to build."""
 
+import os
 from enum import StrEnum
 
 from msgspec import Struct
@@ -34,6 +35,10 @@ class Limits(Struct, frozen=True):
     scratch_mb: int = 16384
     output_mb: int = 4096
     undo_mb: int = 2048
+
+
+def default_memory_mb() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // (1 << 20) * 3 // 4
 
 
 class Plan(Message, frozen=True):

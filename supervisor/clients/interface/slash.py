@@ -77,7 +77,7 @@ async def _plan(session: Session, engine: Engine, text: str) -> None:
 
 
 def _rules(session: Session, engine: Engine, _: str) -> None:
-    lines = [f"{rule.effect:<5}  {one_line(rule.text)}  ({one_line(rule.source)})" for rule in engine.rules]
+    lines = [f"{rule.effect:<6} {one_line(rule.text)}  ({one_line(rule.source)})" for rule in engine.rules]
     session.transcript.say("\n".join(lines) or "no rules are in force. /manual permissions says what asks by default.")
 
 

@@ -60,7 +60,7 @@ class ServerMonitor(Monitor):
         usual, own = judged(policy.rules), judged(self._allows)
         is_named = own.decision is Decision.ALLOW and own.rule is not None
         if usual.rule and usual.decision is not Decision.ALLOW:
-            self._tell(step, str(action), f"change the rule `{usual.rule}`")
+            self._tell(step, str(action), f"change the rule `{usual.rule}` ({usual.source})")
         elif usual.decision is Decision.ALLOW and (is_named or self.installs):
             return await super().dial(step, dial)
         elif is_named and judged([*policy.rules, *self._allows]).decision is Decision.ALLOW:  # A private address.

@@ -110,7 +110,7 @@ def _code_of(server: McpServer, project: str) -> Iterator[str]:
 
 def _stops(rule: Rule, server: McpServer) -> bool:
     """A rule about all commands, or about the server's own program, is not meant for the start of a server."""
-    if rule.tool != "bash" or not server.command:
+    if rule.tool != "bash" or not server.command or rule.is_administrators:
         return False
     return not isinstance(rule.pattern, Words) or rule.pattern.words == (os.path.basename(server.command[0]),)
 

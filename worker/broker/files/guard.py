@@ -298,7 +298,7 @@ class FileGuard:
         if rule := denial.rule:
             if denial.cause is Cause.UNREADABLE:
                 return Denied(f"{doing}: it would destroy what {rule.text} ({rule.source}) keeps unread", _REQUEST_IT)
-            return Denied(f"{doing}: denied by {rule.text} ({rule.source})", "only the person can change that rule")
+            return Denied(f"{doing}: denied by {rule.text} ({rule.source})", f"only {rule.keeper} can change that rule")
         if denial.cause is Cause.PROTECTED:
             who = "another program" if self.policy.fence.settings_root(path) else "git or moh"
             return Denied(f"{doing}: protected, as {who} obeys it outside the sandbox", _REQUEST_IT)
