@@ -13,6 +13,7 @@ from moh.supervisor.providers.services import Route, find_provider, resolve
 from moh.supervisor.sandbox.plans import find_program
 from moh.supervisor.settings.document import Document
 from moh.supervisor.settings.load import load
+from moh.supervisor.settings.project import bare_fence, why_unfenceable
 from moh.supervisor.settings.system import SYSTEM_POLICY, read_policy
 from moh.supervisor.settings.values import Settings
 
@@ -36,7 +37,7 @@ def run_checks(args: Namespace) -> Iterator[Check]:
         yield Check("settings", "error", str(failure))
     else:
         yield _settings(settings)
-    yield _ripgrep(settings.project if settings else os.devnull)
+    yield _ripgrep(settings)
     yield _model(settings) if settings else Check("model", "warning", "not checked, as the settings do not load")
 
 
@@ -70,7 +71,10 @@ def _settings(settings: Settings) -> Check:
     return Check("settings", "ok", detail, settings.notices)
 
 
-def _ripgrep(project: str) -> Check:
+def _ripgrep(settings: Settings | None) -> Check:
+    project = os.devnull  # A project's own programs do not count, but `/` and the home folder are no projects.
+    if settings and not why_unfenceable(bare_fence(settings.project), settings.folders):
+        project = settings.project
     if path := find_program("rg", project):
         return Check("ripgrep", "ok", path)
     return Check("ripgrep", "warning", "not found. The grep and glob tools need it: apt-get install ripgrep")

@@ -37,6 +37,11 @@ def test_the_users_and_the_projects_files_are_read_and_nothing_is_remembered(che
     assert checks()["settings"].status == "error" and "config.json, line 1, levle" in checks()["settings"].detail
 
 
+def test_in_the_root_folder_as_when_an_image_is_built(checks, monkeypatch):
+    monkeypatch.chdir("/")
+    assert [check.status for check in checks().values()] == ["ok", "ok", "ok", "warning"]
+
+
 def test_with_no_key_in_the_home_folder_it_passes_and_prints_as_it_goes(place):
     with subprocess.Popen(
         place.argv("doctor"), cwd=place.home, env=place.env, stdout=subprocess.PIPE, bufsize=0
