@@ -3,12 +3,13 @@
 import json
 import os
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from moh.worker.confine import kernel
 from tests.netns import come_back, net  # noqa: F401
+from tests.worker.steps.web.conversation import eventually
 
 
 @pytest.fixture
@@ -36,4 +37,15 @@ def policy(etc, net):  # noqa: F811
         with open(f"{etc}/policy.json", "w") as file:
             json.dump({"permissions": {"deny": deny, "allow": allow, "ask": ask}, **more}, file)
 
-    return set_policy
+    yield set_policy
+    # The worker of a run that was refused ends a moment after moh, and until then writes in the test's folder.
+    eventually(lambda: _processes_in(os.readlink("/proc/thread-self/ns/net")) <= {os.getpid()})
+
+
+def _processes_in(namespace):
+    found = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            if os.readlink(f"/proc/{pid}/ns/net") == namespace:
+                found.add(int(pid))
+    return found
