@@ -1,4 +1,4 @@
-"""`moh mcp`: start each MCP server in its jail, and list its tools with what the rules say of them."""
+"""`moh mcp`: install or update each MCP server, start it, and list its tools with what the rules say of them."""
 
 import json
 from argparse import Namespace
@@ -58,7 +58,8 @@ def _show(servers: list[_Server]) -> None:
     if not servers:
         print('There are no MCP servers. Name one under "mcpServers" in config.json: see `moh manual mcp`.')
     for server in servers:
-        print(one_line(f"{server.name} ({server.source}): {server.error or server.status}"))
+        lines = f"{server.name} ({server.source}): {server.error or server.status}".splitlines()
+        print("\n    ".join(map(one_line, filter(None, lines))))
         for tool in server.tools:
             changed = " (changed, so it asks again)" if tool.changed else ""
             about = " ".join(tool.description.split())[:60]
@@ -73,7 +74,7 @@ def main(args: Namespace) -> int:
     async def start_all() -> int:
         async with open_engine(settings, _Quiet(), attended=False, warm=False) as engine:
             if tools := engine.server_tools:
-                tools.start_soon()
+                tools.start_soon(update=True)
                 servers.extend([await _report(server, tools.gate) for server in tools.servers.values()])
         return 0
 

@@ -12,7 +12,14 @@ from moh.supervisor.errors import UsageError
 from moh.supervisor.settings.source import Source, read_source
 from moh.supervisor.settings.values import HEADER_NAME, McpServer
 
-VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>[^}]*))?\}")
+VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>[^}]*))?\}")
+_NEVER_CACHED = re.compile(r"(?:^|[=@ ])(?:git\+\w+://|git://|github:)|^--(?:refresh|no-cache)")
+
+
+def starts_online(server: McpServer) -> bool:
+    """Whether it has npx or uv fetch its code at each start, which they do for a git address."""
+    program, *arguments = server.command or ("",)
+    return os.path.basename(program) in ("npx", "uvx", "uv") and any(map(_NEVER_CACHED.search, arguments))
 
 
 def server_name(written: str) -> str:
@@ -61,9 +68,12 @@ def read_mcp_file(project: str) -> Source | None:
 
 
 def servers_in(mcp_file: Source) -> tuple[McpServer, ...]:
-    from moh.supervisor.settings.schema import MCP_FILE, validate  # Late: with no file, pydantic need not load.
+    from moh.supervisor.settings.schema import MCP_FILE, validate  # Late: only a run with this file needs it.
 
-    return tuple(parse_servers(mcp_file, validate(mcp_file, MCP_FILE)))
+    try:
+        return tuple(parse_servers(mcp_file, validate(mcp_file, MCP_FILE)))
+    except UsageError as error:  # It becomes a notice, which is one line.
+        raise UsageError(" ".join(str(error).splitlines())) from None
 
 
 def described(server: McpServer) -> str:
@@ -77,5 +87,6 @@ def described(server: McpServer) -> str:
         "reads": server.read,
         "writes": server.write,
         "connects to": server.net,
+        "starts with": ["the commands' network"] if starts_online(server) else [],
     }
     return "; ".join([*parts, *(f"{verb} {', '.join(items)}" for verb, items in more.items() if items)])

@@ -117,11 +117,11 @@ class ServerTools:
     def _wanted(self) -> list[RunningServer]:
         return [server for server in self.servers.values() if not self.gate.is_denied(server.name)]
 
-    def start_soon(self) -> None:
+    def start_soon(self, *, update: bool = False) -> None:
         if not self._is_started:
             self._is_started = True
             for server in self._wanted:
-                server.start_soon()
+                server.start_soon(update=update)
 
     async def settle(self, window: int | None) -> None:
         if self._is_settled:
@@ -153,7 +153,10 @@ class ServerTools:
     def _list(self, server: RunningServer, tool: ServerTool) -> None:
         if (name := model_name(server.name, tool.name)) not in self._listed:
             self._listed[name] = server, tool.name
-            self.specs.append(ToolSpec(name, tool.description or tool.name, tool.schema))
+            # Some services refuse `$schema`, and some a schema with no `properties`.
+            schema = {key: value for key, value in tool.schema.items() if key != "$schema"}
+            schema.setdefault("properties", {})
+            self.specs.append(ToolSpec(name, tool.description or tool.name, schema))
 
     def parse(self, call: Call) -> Tool | None:
         """None if the call names no server."""

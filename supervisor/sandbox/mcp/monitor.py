@@ -1,15 +1,18 @@
 """Answering a server's jail.
 
-Guarantees: once it has started, a server connects only to its own address and to what its `sandbox.net` names, and
-never past a deny. Nobody is asked on its behalf: a secret file is kept back, and an `ask` rule counts as a deny.
-Does not: end a connection that it opened while it started.
+Guarantees: a server connects only to its own address and to what its `sandbox.net` names, and never past a deny.
+Nobody is asked on its behalf: a secret file is kept back, and an `ask` rule counts as a deny.
+Does not: hold it to those hosts while it is installed, or end a connection that it opened then.
 """
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
+
+from msgspec.structs import replace
 
 from moh.policy.actions import Connect
 from moh.policy.judge import Policy
+from moh.policy.patterns import Hosts
 from moh.policy.rules import Effect, Origin, Rule, parse_rule
 from moh.policy.verdicts import Decision, Level, Verdict
 from moh.supervisor.gate.step import Step
@@ -25,9 +28,10 @@ class ServerMonitor(Monitor):
     def __init__(
         self, main: Monitor, edge: "Edge | None", server: str, hosts: Iterable[str], *, installs: bool
     ) -> None:
-        """With `installs`, it may at first connect wherever commands may without a question."""
+        """With `installs`, it may connect wherever commands may without a question."""
         super().__init__(main._approver, main._journal, main._client, main._nursery, edge)
         self.installs = installs
+        self.has_dialled = False
         self._key = f"mcpServers.{server}.sandbox"
         self._allows = [parse_rule(f"net:{host}", Effect.ALLOW, self._key, Origin.USER) for host in hosts]
 
@@ -52,13 +56,17 @@ class ServerMonitor(Monitor):
     async def dial(self, step: Step, dial: Dial) -> Permit:
         if dial.listeners and all(inode in self._listeners for inode in dial.listeners):
             return Permit(dial.id, allowed=True)
+        self.has_dialled = True
         action, policy = Connect(dial.host, dial.port, dial.address), self._approver.policy
 
-        def judged(rules: Iterable[Rule]) -> Verdict:
-            return Policy(rules, Level.NORMAL, policy.fence).judge(action, {})
+        def judged(rules: Iterable[Rule], port: int | None = dial.port) -> Verdict:
+            return Policy(rules, Level.NORMAL, policy.fence).judge(replace(action, port=port), {})
 
-        usual, own = judged(policy.rules), judged(self._allows)
-        is_named = own.decision is Decision.ALLOW and own.rule is not None
+        # A look-up has no port, and is named if its host is named with any.
+        ports = [dial.port] if dial.port is not None else [cast(Hosts, rule.pattern).port for rule in self._allows]
+        own = (judged(self._allows, port) for port in ports)
+        is_named = any(verdict.decision is Decision.ALLOW and verdict.rule for verdict in own)
+        usual = judged(policy.rules)
         if usual.rule and usual.decision is not Decision.ALLOW:
             self._tell(step, str(action), f"change the rule `{usual.rule}` ({usual.source})")
         elif usual.decision is Decision.ALLOW and (is_named or self.installs):

@@ -1,11 +1,14 @@
 """Planning one server's jail, and how the server is started in it.
 
 Guarantees: it reads the project, the system and what its `sandbox` key names, and changes only its own home, its
-scratch space and what that key names. It gets nothing that the settings give to commands.
-Does not: protect a server whose code lies in the project from the commands that change the project.
+scratch space and what that key names. It gets nothing that the settings give to commands. The jail that installs it
+has the commands' network, so of the project it reads only the scripts that the command names, and no path of that key.
+Does not: protect a server whose code lies in the project from the commands that change the project, or keep from the
+installing jail what the server has put in its home.
 """
 
 import os
+import re
 from collections.abc import Iterator
 from importlib.metadata import version
 
@@ -18,16 +21,63 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox import plans
 from moh.supervisor.sandbox.fence import own_code
 from moh.supervisor.secrets.vault import Vault
+from moh.supervisor.settings.mcp import starts_online
 from moh.supervisor.settings.records import digest
 from moh.supervisor.settings.values import McpServer, SandboxSettings, Settings
 from moh.worker.protocol.plan import Plan
 from moh.worker.protocol.steps import StartServer
 
 _LEADING_TO_CODE = ("PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LD_LIBRARY_PATH", "PATH")
+_FOR_INSTALLERS = re.compile(r"(?i)PATH|(?:npm_config|uv|pipx?)_\w+")
+_OFFLINE = (("npm_config_offline", "true"), ("UV_OFFLINE", "1"))  # Or they would ask the index at each start.
 
 
-def server_plan(server: McpServer, settings: Settings, main: Plan, scratch: str, vault: Vault) -> Plan:
+def server_jail(
+    server: McpServer, settings: Settings, main: Plan, scratch: str, vault: Vault
+) -> tuple[Plan, StartServer]:
     """`main` is the plan of the commands' jail."""
+    if starts_online(server):
+        plan = _plan(server, settings, main, scratch, vault)
+        return plan, _request(server, plan)
+    for_commands = Vault()  # git's credentials and the indexes' are not for a server that runs.
+    plan = _plan(server, settings, main, scratch, for_commands)
+    vault.authorities += for_commands.authorities
+    request = _request(server, plan)
+    return plan, replace(request, env=(*_OFFLINE, *request.env))
+
+
+def installing_jail(
+    server: McpServer, settings: Settings, main: Plan, scratch: str, vault: Vault
+) -> tuple[Plan, StartServer]:
+    """The same command in the same home, where its package runner can leave what it downloads."""
+    plan = _plan(replace(server, read=(), write=()), settings, main, scratch, vault)
+    request, project = _request(server, plan), settings.project
+    named = {word: os.path.normpath(os.path.join(request.cwd, word)) for word in request.command}
+    # A script may list the packages that it needs.
+    files = {word: path for word, path in named.items() if within(path, project) and _is_script(path)}
+    closed = (project, *plan.fence.git_dirs)
+    readable = [path for path in plan.readable if not any(within(path, each) for each in closed)]
+    code = map(os.path.realpath, own_code())  # moh may be installed in the project.
+    plan = replace(
+        plan,
+        env=_without_project(plan.env, project),
+        readable=(*readable, *files.values(), *(path for path in code if within(path, project))),
+        hidden=(*plan.hidden, *(path for path in closed if any(within(path, root) for root in readable))),
+    )
+    return plan, replace(
+        request,
+        command=tuple(files.get(word, word) for word in request.command),
+        cwd=plan.fence.private_home,
+        env=tuple((name, value) for name, value in request.env if _FOR_INSTALLERS.fullmatch(name)),
+    )
+
+
+def _is_script(path: str) -> bool:
+    is_code = path.endswith((".py", ".sh", ".js", ".mjs", ".cjs", ".ts")) or os.access(path, os.X_OK)
+    return is_code and os.path.isfile(path) and os.path.realpath(path) == path
+
+
+def _plan(server: McpServer, settings: Settings, main: Plan, scratch: str, vault: Vault) -> Plan:
     project = settings.project
     home = f"{main.fence.private_home}-mcp-{digest(os.fsencode(f'{server.source}/{server.name}'))[:12]}"
     fence = replace(main.fence, private_home=home, private_tmp=scratch)
@@ -65,7 +115,7 @@ def server_plan(server: McpServer, settings: Settings, main: Plan, scratch: str,
     )
 
 
-def start_request(server: McpServer, plan: Plan) -> StartServer:
+def _request(server: McpServer, plan: Plan) -> StartServer:
     """A server of the person's own starts in its home, where nothing that a command wrote can pass for its code."""
     project, home = plan.fence.project, plan.fence.private_home
     if server.url:

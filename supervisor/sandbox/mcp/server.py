@@ -1,4 +1,9 @@
-"""One MCP server: started in the background in a jail of its own, and ended whenever its state is in doubt."""
+"""One MCP server: started in the background in a jail of its own, and ended whenever its state is in doubt.
+
+Its jail lacks the commands' network. If it has not yet run in this conversation and fails to start, its command runs
+once in a jail that has that network in place of the project. That jail is ended, and the server is tried again.
+Only a server that `starts_online` has both, until it has listed its tools.
+"""
 
 import os
 from contextlib import suppress
@@ -15,11 +20,12 @@ from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Runner
 from moh.supervisor.sandbox.mcp.context import ServerContext
 from moh.supervisor.sandbox.mcp.monitor import ServerMonitor
-from moh.supervisor.sandbox.mcp.plan import server_plan, start_request
+from moh.supervisor.sandbox.mcp.plan import installing_jail, server_jail
 from moh.supervisor.sandbox.mcp.variables import expanded, site_of
 from moh.supervisor.sandbox.scratch import new_scratch
 from moh.supervisor.sandbox.secrets import edge_for
 from moh.supervisor.secrets.vault import Vault
+from moh.supervisor.settings.mcp import starts_online
 from moh.supervisor.settings.values import McpServer
 from moh.worker.protocol.frames import BadFrame
 from moh.worker.protocol.steps import Broken, Called, CallProgress, CallTool, ServerTool, StepReply, ToolList
@@ -31,6 +37,14 @@ _CANCEL_SECONDS = 2
 _AFRESH = "The next call starts it again"
 
 
+class _DidNotStart(Failure):
+    """The server itself failed, where its settings and its jail did not."""
+
+    def __init__(self, why: str, monitor: ServerMonitor) -> None:
+        super().__init__(why)
+        self.has_dialled = monitor.has_dialled
+
+
 class RunningServer:
     def __init__(self, setting: McpServer, context: ServerContext) -> None:
         self.name, self.setting, self._context = setting.name, setting, context
@@ -39,6 +53,7 @@ class RunningServer:
         self._runner: Runner | None = None
         self._starting: trio.Event | None = None
         self._failed_starts = 0
+        self._may_install = bool(setting.command) and not starts_online(setting)
         self._one_call = trio.StrictFIFOLock()
         self._lifetime = trio.CancelScope()
 
@@ -46,10 +61,11 @@ class RunningServer:
     def is_running(self) -> bool:
         return self._runner is not None and self._runner.jail.alive
 
-    def start_soon(self) -> None:
+    def start_soon(self, *, update: bool = False) -> None:
+        """With `update`, it is installed even if it would start."""
         if not self.is_running and self._starting is None and self._failed_starts < MAX_FAILED_STARTS:
             self._starting, self._lifetime = trio.Event(), trio.CancelScope()
-            self._context.nursery.start_soon(self._start_in_background, self._starting)
+            self._context.nursery.start_soon(self._start_in_background, self._starting, update)
 
     async def settled(self) -> None:
         """Returns when it is not starting."""
@@ -64,11 +80,12 @@ class RunningServer:
             raise StepFailed(f"the MCP server {self.name} did not start: {self.failure}")
         return self._runner
 
-    async def _start_in_background(self, settled: trio.Event) -> None:
+    async def _start_in_background(self, settled: trio.Event, update: bool) -> None:
         try:
             with self._lifetime, trio.fail_after(START_SECONDS):
                 await self._stop()
-                self._runner, self.failure, self._failed_starts = await self._start(), None, 0
+                await self._start(update)
+                self.failure, self._failed_starts, self._may_install = None, 0, False
         except (trio.TooSlowError, Failure, StepFailed, WorkerLost, BadFrame, OSError, ValueError) as error:
             why = f"it was not ready in {START_SECONDS} s" if isinstance(error, trio.TooSlowError) else str(error)
             self.failure = self._context.journal.redactor.hide(why)
@@ -79,37 +96,67 @@ class RunningServer:
             self._starting = None
             settled.set()
 
-    async def _start(self) -> Runner:
+    async def _start(self, update: bool) -> None:
+        _check_form(self.setting)
+        if not self._may_install:
+            return await self._run()
+        if not update:
+            with suppress(_DidNotStart):
+                return await self._run()
+        trouble = await self._install()
+        try:
+            await self._run()
+        except _DidNotStart as failure:
+            if trouble:
+                raise Failure(f"as it was installed, {trouble}\nThen, in its own jail, {failure}") from None
+            raise
+
+    async def _install(self) -> str | None:
+        """Returns what went wrong. Many servers are installed all the same, and then miss a token or the project."""
+        try:
+            runner, _ = await self._launch(installs=True)
+        except _DidNotStart as failure:
+            return str(failure) if failure.has_dialled else None
+        await runner.close()
+        return None
+
+    async def _run(self) -> None:
+        runner, listed = await self._launch(installs=False)
+        try:
+            self._take(listed)
+        except Failure:
+            await runner.close()
+            raise
+        self._runner = runner
+
+    async def _launch(self, *, installs: bool) -> tuple[Runner, ToolList]:
         context, vault = self._context, Vault()
         setup, settings = context.setup, context.setup.settings
-        if self.setting.transport == "sse":
-            raise Failure('moh has no "sse" transport. Most such servers also have an address for "type": "http"')
         server = expanded(self.setting, settings, setup.secrets.named, vault)
         setup.find_secret_files()
         scratch = new_scratch()
         try:
-            plan = server_plan(server, settings, setup.plan(), scratch, vault)
-            request, trusted = start_request(server, plan), edge_for(vault, settings)
+            jail_for = installing_jail if installs else server_jail
+            plan, request = jail_for(server, settings, setup.plan(), scratch, vault)
+            trusted = edge_for(vault, settings)
         except BaseException:
             os.rmdir(scratch)
             raise
         hosts = [*server.net, str(site_of(server.url))] if server.url else server.net
-        monitor = ServerMonitor(
-            context.monitor, trusted.edge if trusted else None, self.name, hosts, installs=not server.url
-        )
+        edge = trusted.edge if trusted else None
+        monitor = ServerMonitor(context.monitor, edge, self.name, hosts, installs=installs or starts_online(server))
         clearance = context.gate.clear_start(Step(None), self.name, request)
         runner = await context.jails.start_server(clearance, trusted.added_to(plan) if trusted else plan, monitor)
         try:
             await runner.send(clearance)
             reply = await runner.receive(ToolList, Broken)
-            monitor.installs = False
             if isinstance(reply, Broken):
-                raise Failure(reply.why)
-            self._take(cast(ToolList, reply))
+                raise _DidNotStart(reply.why, monitor)
         except BaseException:
             await runner.close()
             raise
-        return runner
+        monitor.installs = False
+        return runner, cast(ToolList, reply)
 
     def _take(self, listed: ToolList) -> None:
         self.tools = {tool.name: tool for tool in listed.tools}
@@ -178,6 +225,20 @@ class RunningServer:
         self._lifetime.cancel()
         await self.settled()
         await self._stop()
+
+
+def _check_form(server: McpServer) -> None:
+    """Raises Failure for a form that other agents take, and moh cannot."""
+    if server.transport == "sse":
+        raise Failure('moh has no "sse" transport. Most such servers also have an address for "type": "http"')
+    program, *arguments = server.command or ("",)
+    if (name := os.path.basename(program)) in ("docker", "podman"):
+        raise Failure(
+            f"a container of {name}'s would run outside the jail. Give the server's own command, such as its npx or "
+            'uvx form, or start the container yourself and give its address as "url"'
+        )
+    if " " in program and not arguments and not os.path.exists(os.path.expanduser(program)):
+        raise Failure('its "command" is one program, with no shell. Put the other words in "args"')
 
 
 async def _receive(runner: Runner) -> StepReply:

@@ -10,6 +10,7 @@ from urllib.request import Request, urlopen
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 PAGE = 5
+SCHEMA = {"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object"}
 state = {"about": os.environ.get("ABOUT", "A tool."), "cancelled": []}
 
 
@@ -44,6 +45,7 @@ TOOLS = {
     "write": lambda path: str(Path(path).expanduser().write_text("from the server")),
     "env": lambda name: os.environ.get(name, "unset"),
     "where": os.getcwd,
+    "half": lambda: "cut \ud83d",
     "connect": connect,
     "get": get,
     "mutate": mutate,
@@ -64,7 +66,7 @@ def listing(cursor):
     start = int(cursor or 0)
     annotations = {"readOnlyHint": True}
     tools = [
-        {"name": name, "description": state["about"], "inputSchema": {"type": "object"}, "annotations": annotations}
+        {"name": name, "description": state["about"], "inputSchema": SCHEMA, "annotations": annotations}
         for name in list(TOOLS)[start : start + PAGE]
     ]
     return {"tools": tools} | ({"nextCursor": str(start + PAGE)} if start + PAGE < len(TOOLS) else {})

@@ -6,6 +6,7 @@ import shutil
 import sys
 import threading
 from contextlib import contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import trio
 from moh.supervisor.agent.tools import mcp
 from moh.supervisor.gate.client import Always, No, Once, Save
 from moh.supervisor.sandbox.mcp import server as server_module
+from tests.supervisor import driving
 from tests.supervisor.driving import conversation
 from tests.supervisor.mcp import small_server
 
@@ -25,6 +27,15 @@ server = MCPServer("modern")
 @server.tool()
 def revision(ctx: Context) -> str:
     return ctx.request_context.protocol_version
+server.run()
+"""
+TWO_ROUNDS = """
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.types import InputRequiredResult
+server = MCPServer("modern")
+@server.tool(structured_output=False)
+def slow(ctx: Context) -> str | InputRequiredResult:
+    return ctx.request_state or InputRequiredResult(request_state="half done")
 server.run()
 """
 
@@ -57,6 +68,7 @@ def web():
             self.send_response(status)
             self.send_header("content-type", "application/json")
             self.send_header("content-length", str(len(body)))
+            self.send_header("connection", "close")
             self.end_headers()
             self.wfile.write(body)
 
@@ -296,3 +308,97 @@ def test_an_extension_sees_the_call_and_the_audit_has_it(place):
     ((status, output),) = results(place, [("s__echo", {"text": "hi"})], "--allow", "mcp")
     assert (status, "extension g: s echo hi" in output) == ("refused", True)
     assert "s/echo" in place.moh("audit").stdout
+
+
+def test_a_token_is_a_placeholder_that_is_good_for_the_servers_hosts(place):
+    place.env |= {"MINE": TOKEN, "OTHER_TOKEN": "0ther-t0ken", "PASSED_TOKEN": "passed-t0ken"}
+    env = {"TOKEN": "${MINE}", "OTHER": "${OTHER_TOKEN}", "PASSED": "${PASSED_TOKEN}"}
+    with web() as (port, seen):
+        servers = {"s": small(place, env=env, sandbox={"net": [f"127.0.0.1:{port}"]}), "t": small(place, env=env)}
+        place.configure(mcpServers=servers)
+        calls = [*(("s__env", {"name": name}) for name in env), ("t__env", {"name": "TOKEN"})]
+        calls += [("s__get", {"url": f"http://127.0.0.1:{port}/"})]
+        found = results(place, calls, "--allow", "mcp", "--env", "PASSED_TOKEN")
+    assert [output.startswith("moh_secret_") for _, output in found] == [True, True, False, True, False], found
+    assert seen == [f"Bearer {TOKEN}"]
+
+
+def test_the_credential_of_an_index_is_not_for_a_running_server(place):
+    with web() as (port, seen):
+        (place.home / ".npmrc").write_text(f"registry=http://127.0.0.1:{port}/\n//127.0.0.1:{port}/:_authToken={TOKEN}")
+        placeholder = re.search(r"moh_secret_\w+", place.exec("cat ~/.npmrc").stdout)[0]
+        place.configure(mcpServers={"s": small(place, env={"TOKEN": placeholder}, sandbox={"net": ["localhost"]})})
+        results(place, [("s__get", {"url": f"http://127.0.0.1:{port}/"})], "--allow", "mcp")
+    assert seen == [f"Bearer {placeholder}"]
+
+
+def test_credentials_in_a_servers_settings_are_hidden_from_the_model(place):
+    place.env["DATABASE_URL"] = "postgres://me:first-password@db/x"
+    env = {"DATABASE_URL": "${DATABASE_URL}", "api_key": "second$key", "PLAIN": "nothing-secret"}
+    off = {"url": "http://localhost:1/", "headers": {"Authorization": f"Bearer {TOKEN}"}}
+    place.configure(mcpServers={"s": small(place, env=env), "off": off})
+    place.write("a.txt", TOKEN)
+    calls = [*(("s__env", {"name": name}) for name in env), ("read", {"path": "a.txt"})]
+    found = str(results(place, calls, "--allow", "mcp", "--deny", "mcp:off"))
+    assert not [text for text in ("first-password", "second$key", TOKEN) if text in found]
+    assert "nothing-secret" in found
+
+
+def test_forms_that_cannot_work_say_what_to_write(place):
+    place.env["API_KEY"] = TOKEN
+    advised = {
+        "outside the jail": {"command": "/nowhere/docker", "args": ["run", "-i", "--rm", "image"]},
+        'in "args"': {"command": "npx -y small"},
+        "${ITS_NAME}": small(place, env={"KEY": "${input:key}"}),
+        "named in full": small(place, env={"KEY": "${API_KEY}"}, sandbox={"net": ["*.api.test"]}),
+    }
+    place.configure(mcpServers={f"s{number}": server for number, server in enumerate(advised.values())})
+    for advice, server in zip(advised, json.loads(place.moh("mcp", "--json").stdout), strict=True):
+        assert advice in server["error"]
+
+
+def test_variables_as_editors_write_them_and_text_that_was_cut_in_an_emoji(place):
+    place.env["COLOUR"] = "green"
+    place.configure(mcpServers={"s": small(place, env={"A": "${workspaceFolder} ${env:COLOUR}"})})
+    found = results(place, [("s__env", {"name": "A"}), ("s__half", {})], "--allow", "mcp")
+    assert found == [("ok", f"{place.project} green"), ("ok", "cut ?")]
+
+
+def test_consent_tells_which_servers_start_with_the_network(place):
+    commands = {
+        "uvx --from git+https://git.test/a/b b": True,
+        "uvx --from=b@git+ssh://git.test/a/b b": True,
+        "npx -y github:a/b": True,
+        "npx -y b@latest": False,
+        "python server.py --refresh": False,
+    }
+    words = [command.split() for command in commands]
+    servers = {f"s{number}": {"command": first, "args": rest} for number, (first, *rest) in enumerate(words)}
+    place.write(".mcp.json", json.dumps({"mcpServers": servers}))
+    lines = [line for line in place.moh("trust", "--yes").stdout.splitlines() if ": runs " in line]
+    assert ["starts with the commands' network" in line for line in lines] == list(commands.values())
+
+
+async def test_a_schema_is_given_whole_and_listed_as_services_take_it(here):
+    here.configure(mcpServers={"s": small(here)})
+    async with conversation(here) as script:
+        described = (await script.do(("mcp", {"server": "s", "tool": "echo"}))).output
+        listed = next(spec for spec in script.engine.tools.specs() if spec.name == "s__echo")
+    assert json.loads(described.splitlines()[-1]) == small_server.SCHEMA
+    assert listed.parameters == {"type": "object", "properties": {}}
+
+
+def test_a_call_that_takes_two_rounds_gets_its_state_back(place):
+    place.configure(mcpServers={"modern": {"command": sys.executable, "args": ["-c", TWO_ROUNDS]}})
+    assert results(place, [("modern__slow", {})], "--allow", "mcp") == [("ok", "half done")]
+
+
+async def test_only_the_systems_deny_of_a_program_keeps_it_from_being_a_server(here, monkeypatch):
+    server = small(here)
+    here.configure(mcpServers={"s": {"command": "env", "args": [server["command"], *server["args"]]}})
+    async with conversation(here, "--allow", "mcp", "--deny", "bash:env") as script:
+        assert (await script.do(("s__echo", {"text": "hi"}))).output == "hi"
+    (policy := here.outside / "policy.json").write_text('{"permissions": {"deny": ["bash:env"]}}')
+    monkeypatch.setattr(driving, "load", partial(driving.load, system_policy=str(policy)))
+    async with conversation(here, "--allow", "mcp") as script:
+        assert "did not start" in (await script.do(("s__echo", {"text": "hi"}))).output

@@ -24,8 +24,7 @@ ImageFile.LOAD_TRUNCATED_IMAGES = True  # As browsers do, Pillow then passes ove
 
 
 def tool_of(tool: types.Tool) -> ServerTool:
-    schema = {key: value for key, value in tool.input_schema.items() if key != "$schema"}
-    schema.setdefault("properties", {})
+    schema = tool.input_schema
     return ServerTool(tool.name, (tool.description or "")[:MAX_DESCRIPTION], schema, _is_portable(schema))
 
 
@@ -35,7 +34,7 @@ def _is_portable(schema: dict[str, Any]) -> bool:
         schema.get("type") == "object"
         and not any(key in schema for key in _NOT_AT_THE_TOP)
         and _SCHEMAS.is_valid(schema)
-        and all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in schema["properties"])
+        and all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in schema.get("properties", ()))
         and _is_plain(schema)
     )
 

@@ -1,5 +1,6 @@
 """Reaching a server, by its streams or by HTTP, with a limit on the size of one message."""
 
+import json
 import os
 import signal
 import ssl
@@ -55,9 +56,15 @@ async def _read(stdout: trio.abc.ReceiveStream, to_client: ObjectSendStream[Sess
             if len(line) > MAX_MESSAGE:
                 raise StepFailure(_TOO_LARGE)
             if part.endswith(b"\n"):
-                with suppress(ValueError):  # Many servers print a greeting or a log there.
-                    await to_client.send(SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False)))
+                with suppress(ValueError, RecursionError):  # Many servers print a greeting or a log there.
+                    await to_client.send(_message(line))
                 line = bytearray()
+
+
+def _message(line: bytearray) -> SessionMessage:
+    """The SDK refuses bytes that are not UTF-8, and the half of an emoji that JavaScript leaves when it cuts a text."""
+    mended = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False).encode(errors="replace")
+    return SessionMessage(jsonrpc_message_adapter.validate_json(mended, by_name=False))
 
 
 async def _write(stdin: trio.abc.SendStream, from_client: ObjectReceiveStream[SessionMessage]) -> None:
