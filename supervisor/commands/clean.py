@@ -51,6 +51,7 @@ def _clean(args: Namespace) -> int:
     if not chosen or not (args.yes or _confirmed(args)):
         return 0
 
+    print("Removing...", flush=True)
     outcomes = dict(remove(own, chosen))
     problems = list(filter(None, outcomes.values()))
     for problem in problems:

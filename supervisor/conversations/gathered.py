@@ -20,7 +20,7 @@ from moh.supervisor.conversations.events import Event
 from moh.supervisor.conversations.reading import LONGEST_LINE, decoded, events_and_lines, refuse, unreadable_as_failure
 from moh.supervisor.errors import UsageError
 
-NO_EVENTS = "it holds no event of moh's"
+NO_EVENTS = "it holds no whole event of moh's"
 _SIGN_OF_A_LOG = re.compile(rb'"type": ?"session_start"|,"prev":"[0-9a-f]{64}","hash":"')
 _TYPE = re.compile(('"type": ?"(?:%s)"' % "|".join(kind.__struct_config__.tag for kind in get_args(Event))).encode())  # noqa: UP031
 _ADDED_BY_KUBECTL = re.compile(
@@ -88,9 +88,12 @@ def gathered_events(path: str, on_damage: Callable[[str], None] = refuse) -> Ite
             parts = [events_and_lines(path, on_damage)]
         else:
             parts = [decoded(output.events, path, on_damage) for output in job_outputs(path)]
-            if not parts and os.path.getsize(path):
-                on_damage(f"{path}: {NO_EVENTS}.")
-    return (event for part in parts for event, _ in part)
+    event = None
+    for part in parts:
+        for event, _ in part:
+            yield event
+    if event is None:
+        on_damage(f"{path}: {NO_EVENTS}.")
 
 
 def _is_log(path: str) -> bool:

@@ -1,5 +1,6 @@
 """Gathering the events that reports count from many logs, each event once."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -22,6 +23,8 @@ _TOOL_NAME = re.compile(r"[a-z_]{1,20}")
 def _runs(path: str, kinds: tuple[type[Counted], ...]) -> list[tuple[Run, list[Counted]]]:
     """Reads a log to its end first, so that a damaged one counts for nothing."""
     runs: list[tuple[Run, list[Counted]]] = []
+    if os.path.isfile(path) and not os.path.getsize(path):  # A moh has only just made it.
+        return runs
     for event in gathered_events(path):
         if type(event) is SessionStart:
             runs.append(((event.id, event.ts), []))

@@ -74,11 +74,13 @@ def test_a_bad_file_is_named_and_hides_nothing(place, jobs):
     put(place.outside, "a.jsonl", [b"\xff\x00 no log\n"])
     put(place.outside, "b.log", stdout(jobs.two)[1:])
     put(place.outside, "c.log", jobs.one)
+    put(place.outside, "d.jsonl", [])
+    put(place.outside, "e.log", [jobs.one[0][:-9]])
     listed, told = commands(place)
-    assert listed == ["echo one", "echo two"] and "a.jsonl" in told and "b.log" in told
+    assert listed == ["echo one", "echo two"] and all(f"/{name}." in told for name in "abde")
     done = place.moh("audit", "--from", place.outside, "--verify", "--json")
     assert done.returncode == 1
-    assert [log["status"] for log in json.loads(done.stdout)["logs"]] == ["broken", "broken", "intact"]
+    assert [log["status"] for log in json.loads(done.stdout)["logs"]] == ["broken", "broken", "intact", "broken", "broken"]
 
 
 def test_an_empty_or_missing_folder_does_not_pass(place):

@@ -2,6 +2,7 @@ import fcntl
 import json
 import os
 import pty
+import shlex
 import shutil
 import subprocess
 import time
@@ -16,7 +17,7 @@ from moh.supervisor.conversations.log import Log
 from moh.supervisor.sandbox import scratch as scratch_folders
 from moh.supervisor.sandbox.project_lock import starts_held_back
 from tests.supervisor.conversations.samples import save
-from tests.support import Machine, Place, call
+from tests.support import MOH, Machine, Place, call
 
 LONG_AGO = time.time() - 40 * 86400
 
@@ -218,3 +219,14 @@ def test_what_a_killed_clean_or_doctor_left_goes(place):
     (place.moh_home / "cache/doctor-running_").mkdir()
     clean(place, "--yes")
     assert names(place, "cache/**/*") == ["cache/doctor-running_", "cache/homes"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="mounts a small disk")
+def test_it_frees_a_full_disk(scratch):
+    place = Place(scratch)
+    place.env["TMPDIR"] = str(place.outside)
+    script = """mount -t tmpfs -o size=2m,nr_inodes=200 none "$MOH_HOME"
+        "$0" exec --allow bash -- 'cd; cat /dev/zero > full; for i in {1..200}; do : > $i; done' 2>/dev/null
+        mkdir "$MOH_HOME/more" 2>/dev/null || echo full
+        "$0" clean --yes --conversations >/dev/null && ls -A "$MOH_HOME/cache/homes" && echo freed"""
+    assert place.host(f"unshare -m sh -c {shlex.quote(script)} {MOH}") == "full\nfreed\n"
