@@ -80,7 +80,13 @@ def test_a_bad_file_is_named_and_hides_nothing(place, jobs):
     assert listed == ["echo one", "echo two"] and all(f"/{name}." in told for name in "abde")
     done = place.moh("audit", "--from", place.outside, "--verify", "--json")
     assert done.returncode == 1
-    assert [log["status"] for log in json.loads(done.stdout)["logs"]] == ["broken", "broken", "intact", "broken", "broken"]
+    assert [log["status"] for log in json.loads(done.stdout)["logs"]] == [
+        "broken",
+        "broken",
+        "intact",
+        "broken",
+        "broken",
+    ]
 
 
 def test_an_empty_or_missing_folder_does_not_pass(place):
