@@ -99,7 +99,10 @@ class Incoming:
         given, asked = dict(response.headers), self._outgoing.request.headers
         if status == 206 and self._outgoing.has_value and _TEXT.search(given.get(b"content-type", b"").lower()):
             raise UnreadableReply("a range of a text could hold a part of the value", "ask for the whole text")
-        dropped = {b"alt-svc", b"trailer"}
+        dropped, added = {b"alt-svc", b"trailer"}, []
+        if response.http_version < b"1.1":  # It is passed on as 1.1, whose connections stay open unless they say.
+            dropped.add(b"connection")
+            added.append((b"Connection", b"close"))
         has_body = self._outgoing.request.method != b"HEAD" and status not in (204, 304)
         if has_body and given.get(b"content-length") != b"0":  # Its length may change, so h11 sends it in chunks.
             dropped.add(b"content-length")
@@ -114,4 +117,4 @@ class Incoming:
                 case _:
                     raise UnreadableReply("it is compressed in a way that was not asked for", "have the host use gzip")
         kept = self._clean((name, value) for name, value in headers if name.lower() not in dropped)
-        return h11.Response(status_code=status, reason=self.scrubber.clean(response.reason), headers=kept)
+        return h11.Response(status_code=status, reason=self.scrubber.clean(response.reason), headers=kept + added)

@@ -142,3 +142,9 @@ with contextlib.suppress(ConnectionError): replies.readline(); peer.sendall(requ
     )
     done = place.exec("python3 client.py && echo alive", *FLAGS)
     assert (done.returncode, done.stdout) == (0, "alive\n"), done.stderr
+
+
+def test_an_old_server_is_known_to_hang_up(net, place):
+    serve(net, place, {"/": raw(b"HTTP/1.0 200 OK\r\nConnection: keep-alive\r\nContent-Length: 2\r\n\r\nok")})
+    head = place.exec("curl -sS -D- -o /dev/null https://api.test/", *FLAGS).stdout.lower()
+    assert "connection: close" in head and "keep-alive" not in head
