@@ -143,16 +143,10 @@ def test_it_works_inside_as_outside(person, name):
     assert (inside.returncode, inside.stdout) == (0, report.prints), inside.stdout + inside.stderr
 
 
-def test_a_link_from_a_cache_is_made_or_fails_so_that_tools_copy(person):
-    """https://github.com/openai/codex/issues/24796
-
-    With namespaces the private home is a mount of its own, so the result is not the one outside.
-    """
+def test_a_link_from_a_cache_is_made(person):
+    """https://github.com/openai/codex/issues/24796"""
     done = person.exec("mkdir -p ~/.cache/tool; echo kept >~/.cache/tool/a; ln ~/.cache/tool/a a && cat a")
-    if person.namespaces:
-        assert "Invalid cross-device link" in done.stderr
-    else:
-        assert done.stdout == "kept\n"
+    assert done.stdout == "kept\n"
 
 
 def test_a_project_on_a_read_only_file_system(person):

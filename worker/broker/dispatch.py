@@ -74,9 +74,10 @@ class SyscallDispatcher:
         self._locks = GitLocks(guard, runners)
         self._system_v = SystemV()
         unix = UnixSockets(plan, lookup, guard, inspections)
+        reparent = _directly if support.landlock_abi >= REFER_ABI else host.run
         parts = (
             Opens(interior.restrictions, lookup, guard, vetting, self._locks, interior.terminals),
-            Entries(lookup, guard, vetting, _directly if support.landlock_abi >= REFER_ABI else host.run),
+            Entries(lookup, guard, vetting, interior.mounts, reparent),
             Metadata(lookup, guard, vetting.masks),
             Execs(plan, lookup, guard, uplink, runners, asks),
             Connections(plan, interior.network, unix, uplink, host, runners, inspections),

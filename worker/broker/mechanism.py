@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from moh.worker.broker.files.mounts import Mounts
 from moh.worker.broker.files.terminals import Terminals
 from moh.worker.broker.network.sockets import Network
 from moh.worker.confine.restrictions import Restrictions
@@ -18,6 +19,7 @@ class Interior(Struct, frozen=True):
     restrictions: Restrictions
     network: Network
     terminals: Terminals
+    mounts: Mounts
     namespaces: Sequence[int] = ()  # Descriptors with which a later jail can share this one's loopback.
 
 

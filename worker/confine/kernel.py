@@ -93,10 +93,14 @@ def pidfd_getfd(pidfd: int, fd: int) -> int:
     return _syscall(438, pidfd, fd, 0)
 
 
-def pin(path: str, flags: int = 0) -> int:
+def pin(path: str, flags: int = 0, folder: int = AT_FDCWD) -> int:
     """An O_PATH descriptor for exactly this path: a symbolic link anywhere on the way is ELOOP."""
-    how = struct.pack("3Q", os.O_PATH | os.O_CLOEXEC | flags, 0, 4)  # RESOLVE_NO_SYMLINKS
-    return _checked(_libc.syscall(_OPENAT2, AT_FDCWD, os.fsencode(path), how, _OPEN_HOW_SIZE))
+    return _checked(_libc.syscall(_OPENAT2, folder, os.fsencode(path), _pinning(flags), _OPEN_HOW_SIZE))
+
+
+@cache
+def _pinning(flags: int) -> bytes:
+    return struct.pack("3Q", os.O_PATH | os.O_CLOEXEC | flags, 0, 4)  # RESOLVE_NO_SYMLINKS
 
 
 _OPENAT2, _OPEN_HOW_SIZE = c_long(437), c_long(24)

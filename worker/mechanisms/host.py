@@ -2,6 +2,7 @@
 
 from moh.policy.access import Access
 from moh.policy.fence import SHARED_SCRATCH
+from moh.worker.broker.files.mounts import Mounts
 from moh.worker.broker.files.terminals import Terminals
 from moh.worker.broker.mechanism import Interior, Mechanism
 from moh.worker.broker.network.host import HostNetwork
@@ -44,4 +45,4 @@ class HostMechanism(Mechanism):
                 *seccomp.pause("socket accept accept4 shmget shmat shmctl semget semop semtimedop semctl"),
             ],
         )
-        return Interior(restrictions, network, Terminals())
+        return Interior(restrictions, network, Terminals(), Mounts())

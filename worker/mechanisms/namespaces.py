@@ -4,6 +4,7 @@ import os
 
 from moh.policy.access import Access
 from moh.policy.fence import SHARED_SCRATCH, Fence, Zone, within
+from moh.worker.broker.files.mounts import ViewMounts
 from moh.worker.broker.files.terminals import PrivateTerminals
 from moh.worker.broker.mechanism import Interior, Mechanism
 from moh.worker.broker.network.private import PrivateNetwork
@@ -22,6 +23,7 @@ class NamespaceMechanism(Mechanism):
         namespaces.enter_user_and_pid(self._user)
 
     def enter(self, plan: Plan, support: Support) -> Interior:
+        mounts = ViewMounts(plan.fence.private_tmp)
         namespaces.enter_the_rest(self._network)
         network = PrivateNetwork()
         to_share = [os.open(f"/proc/thread-self/ns/{kind}", os.O_RDONLY) for kind in ("user", "net")]
@@ -46,7 +48,7 @@ class NamespaceMechanism(Mechanism):
             refusals=seccomp.refuse_other_families(),
             pauses=pauses,
         )
-        return Interior(restrictions, network, PrivateTerminals(), to_share)
+        return Interior(restrictions, network, PrivateTerminals(), mounts, to_share)
 
 
 def _real_folders_in_tmp(fence: Fence) -> list[str]:

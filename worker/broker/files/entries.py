@@ -7,12 +7,14 @@ import errno
 import os
 import stat
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 
 from moh.policy.access import Use
 from moh.worker.broker.files.drafts import without_setuid
 from moh.worker.broker.files.guard import FileGuard
-from moh.worker.broker.files.lookup import FolderEntry, Lookup, NoFolder, Resolved
+from moh.worker.broker.files.lookup import FolderEntry, Lookup, NoFolder, Resolved, self_path
+from moh.worker.broker.files.mounts import Mounts
 from moh.worker.broker.files.vetting import Vetting
 from moh.worker.broker.syscall import Handler, Result, Syscall, failure, known_flags
 from moh.worker.confine import kernel
@@ -23,10 +25,16 @@ _RMDIR_ERRORS = {".": errno.EINVAL, "..": errno.ENOTEMPTY, "": errno.EBUSY}
 
 class Entries:
     def __init__(
-        self, lookup: Lookup, guard: FileGuard, vetting: Vetting, reparent: Callable[[Callable[[], None]], None]
+        self,
+        lookup: Lookup,
+        guard: FileGuard,
+        vetting: Vetting,
+        mounts: Mounts,
+        reparent: Callable[[Callable[[], None]], None],
     ) -> None:
         """`reparent` runs a call that moves a file between folders, which Landlock's first version forbids."""
         self._lookup, self._guard, self._vetting, self._reparent = lookup, guard, vetting, reparent
+        self._mounts = mounts
 
     def handlers(self) -> dict[str, Handler]:
         cwd = kernel.AT_FDCWD
@@ -125,8 +133,9 @@ class Entries:
         guard, flags = self._guard, known_flags(flags, kernel.AT_SYMLINK_FOLLOW | kernel.AT_EMPTY_PATH)
         follow = bool(flags & kernel.AT_SYMLINK_FOLLOW)
         with self._lookup.named(call, old_folder, call.text(old), flags, follow=follow) as source:
-            handle = source.handle
-            with self._destination(call, new_folder, new, Use.PLACE) as entry:
+            if source.fd is None:
+                raise failure(errno.ENOENT)
+            with self._destination(call, new_folder, new, Use.PLACE) as entry, ExitStack() as stack:
                 self._require_new(call, Use.PLACE, entry)
                 guard.require(call, Use.READ, source)
                 # The new name would be a way to change the old file.
@@ -135,8 +144,9 @@ class Entries:
                 if source.kind == stat.S_IFLNK:
                     guard.require(call, Use.REROUTE, entry)
                 self._vetting.masks.before_new_name(call, source)
+                file, into = self._mounts.on_one(stack, (source.fd, source.path), entry.above)
                 with guard.recording.linking(call, source, entry):
-                    self._reparent(lambda: os.link(handle, entry.name, dst_dir_fd=entry.folder, follow_symlinks=True))
+                    self._reparent(lambda: os.link(self_path(file), entry.name, dst_dir_fd=into, follow_symlinks=True))
             guard.links.added(source, entry.path)
         guard.shared.named(entry.path)
         return 0
@@ -151,10 +161,11 @@ class Entries:
         with (
             self._lookup.entry(call, old_folder, call.text(old)) as source,
             self._destination(call, new_folder, new, Use.PLACE) as target,
+            ExitStack() as stack,
         ):
-            crosses_mounts = kernel.mount_id(source.folder) != kernel.mount_id(target.folder)
             if problem := _why_no_rename(source, target, flags):
-                raise failure(errno.EXDEV if crosses_mounts else problem)
+                self._mounts.on_one(stack, source.above, target.above)  # The kernel gives that error first.
+                raise failure(problem)
             if not flags and self._vetting.save(call, source, target):
                 return 0
             guard.require_move(call, source, target)
@@ -162,10 +173,10 @@ class Entries:
             if exchange:
                 guard.require_move(call, target, source)
                 self._vetting.masks.before_new_name(call, target)
-            if crosses_mounts:  # The kernel would say so only after each file in it had been recorded.
-                raise failure(errno.EXDEV)
+            moving = (source.path, target.path) if exchange else (source.path,)
+            out_of, into = self._mounts.on_one(stack, source.above, target.above, moving=moving)
             with guard.recording.moving(call, source, target, exchange=exchange):
-                self._reparent(lambda: kernel.rename(source.folder, source.name, target.folder, target.name, flags))
+                self._reparent(lambda: kernel.rename(out_of, source.name, into, target.name, flags))
             if source.stat and target.stat and os.path.samestat(source.stat, target.stat):
                 return 0  # Between two names of one file, rename does nothing.
             if exchange:

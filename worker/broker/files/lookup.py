@@ -94,6 +94,11 @@ class FolderEntry(Resolved):
             raise
 
     @property
+    def above(self) -> tuple[int, str]:
+        """Its folder, with that one's path."""
+        return self.folder, self.path.rpartition("/")[0]
+
+    @property
     def is_dots(self) -> bool:
         """Whether it is `.`, `..` or the root, with which no such call succeeds."""
         return self.name.rstrip("/") in _DOTS
@@ -145,7 +150,7 @@ class Lookup:
     def _folder_name(self, call: Syscall, folder: int) -> str:
         link = _link_to(call, folder)
         try:
-            base = os.readlink(link)
+            base = _name_behind(link)
         except FileNotFoundError:
             raise failure(errno.EBADF) from None
         if base[0] != "/":
@@ -257,7 +262,7 @@ class Lookup:
             if not self.may_access_process(call, pid):
                 return None
             self._inspections.require_own_process(call, pid, "contact")
-            return link
+            return _name_behind(path)
         if _is_planted(path):
             raise failure(errno.EACCES)
         return link
@@ -281,12 +286,19 @@ def _link_to(call: Syscall, folder: int) -> str:
     return f"/proc/{call.pid}/cwd" if folder == kernel.AT_FDCWD else f"/proc/{call.pid}/fd/{folder}"
 
 
+def _name_behind(magic_link: str) -> str:
+    """What has been moved out of the mount that it was opened on has no path in the view. The kernel says `/`."""
+    if (name := os.readlink(magic_link)) == "/" and not is_named(name, os.stat(magic_link)):
+        raise failure(errno.ENOENT)
+    return name
+
+
 def _through(magic_link: str) -> Resolved:
     """What a link such as /proc/PID/fd/N leads to. Its name is read from our own descriptor, which cannot change."""
     fd = os.open(magic_link, os.O_PATH)
     target = Resolved("", fd)
     try:
-        target.path = os.readlink(self_path(fd))
+        target.path = _name_behind(self_path(fd))
     except OSError:
         os.close(fd)
         raise
