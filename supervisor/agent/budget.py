@@ -9,15 +9,14 @@ import trio
 
 from moh.supervisor.conversations.events import ModelCall, Usage
 from moh.supervisor.errors import Failure, UsageError
-from moh.supervisor.providers.services import find_provider, resolve
+from moh.supervisor.providers.services import routes
 from moh.supervisor.settings.values import Settings
 from moh.supervisor.usage.prices import cost, dollars
 
 
 def check_prices(settings: Settings) -> None:
     """Refuses a limit on cost that a call to the provider, or to any fallback, would slip past."""
-    for name in (settings.provider or find_provider(settings), *settings.fallbacks):
-        route = resolve(settings, name)
+    for route in routes(settings):
         if not route.prices and cost(ModelCall(route.endpoint, route.model, Usage(), 0, vendor=route.vendor)) is None:
             raise UsageError(
                 f"--max-cost needs the price of {route.name}, and none is known. Give its endpoint "

@@ -94,7 +94,7 @@ class Agent:
         self.add_model(open_model(self._settings, provider))
 
     def add_model(self, model: Model) -> None:
-        self.models.append(MeteredModel(model, self._settings))
+        self.models.append(MeteredModel(model))
 
     @property
     def _model(self) -> MeteredModel:

@@ -1,4 +1,4 @@
-"""What each model call took: it is logged with its endpoint's prices, and charged to the turn's budget."""
+"""Charging each model call to the turn's budget."""
 
 from collections.abc import Callable
 
@@ -8,13 +8,11 @@ from moh.supervisor.agent.budget import Budget
 from moh.supervisor.agent.window import CHARACTERS_A_TOKEN, estimate
 from moh.supervisor.conversations.events import AssistantMessage, Event, ModelCall, Notice, Usage
 from moh.supervisor.providers.model import Model, ModelReply, ModelRequest, size
-from moh.supervisor.settings.values import Settings
 
 
 class MeteredModel:
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model) -> None:
         self._model = model
-        self._prices = {endpoint.name: endpoint.prices for endpoint in settings.endpoints}
         self.budget: Budget | None = None
 
     @property
@@ -28,20 +26,12 @@ class MeteredModel:
     async def reply(
         self, request: ModelRequest, record: Callable[[Event], None], on_text: Callable[[str], None]
     ) -> ModelReply:
-        def record_priced(event: Event) -> None:
-            if isinstance(event, ModelCall):
-                if prices := self._prices.get(event.endpoint):
-                    event = replace(event, prices=prices)
-                if bill:
-                    bill.add_call(event)
-            record(event)
-
-        bill = _Bill(self.budget, request, record) if self.budget and self.budget.counts_tokens else None
-        if not bill:
-            return await self._model.reply(request, record_priced, on_text)
+        if not (self.budget and self.budget.counts_tokens):
+            return await self._model.reply(request, record, on_text)
+        bill = _Bill(self.budget, request, record)
         if request.on_reasoning:
             request = replace(request, on_reasoning=bill.counting(request.on_reasoning))
-        reply = await self._model.reply(request, record_priced, bill.counting(on_text))
+        reply = await self._model.reply(request, bill.record, bill.counting(on_text))
         bill.add_reply(reply.message)
         return reply
 
@@ -64,7 +54,12 @@ class _Bill:
 
         return count_and_show
 
-    def add_call(self, call: ModelCall) -> None:
+    def record(self, event: Event) -> None:
+        if isinstance(event, ModelCall):
+            self._add_call(event)
+        self._record(event)
+
+    def _add_call(self, call: ModelCall) -> None:
         request, usage = self._request, call.usage
         if not usage.input_tokens:
             usage = replace(usage, input_tokens=estimate(request.messages, request.system, request.tools))

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from moh.policy.rules import Effect
 from moh.supervisor.errors import Failure
-from moh.supervisor.providers.services import Route, find_provider, resolve
+from moh.supervisor.providers.services import Route, routes
 from moh.supervisor.sandbox.plans import find_program
 from moh.supervisor.settings.document import Document
 from moh.supervisor.settings.load import load
@@ -42,7 +42,7 @@ def run_checks(args: Namespace) -> Iterator[Check]:
 
 
 def _policy(policy: Document) -> Check:
-    if not policy.source.text:
+    if not os.path.exists(policy.source.path):
         return Check("policy", "ok", f"none at {policy.source.path}")
     counts = {
         "denies": len(policy.texts(Effect.DENY)),
@@ -59,6 +59,8 @@ def _policy(policy: Document) -> Check:
 
 def _gaps(policy: Document) -> Iterator[str]:
     """Where it does less than its author probably meant."""
+    if not policy.source.text.strip():
+        yield "It is empty, so it holds nobody to anything."
     if policy.syslog and not os.path.exists(_SYSLOG):
         yield f"It sets `syslog`, but there is no {_SYSLOG}, so the hashes are dropped."
     if "net" in policy.texts(Effect.DENY) and not policy.has_only_endpoints:
@@ -83,12 +85,9 @@ def _ripgrep(settings: Settings | None) -> Check:
 def _model(settings: Settings) -> Check:
     """Only a warning: a job installs moh in a step that has no key."""
     try:
-        routes = [
-            resolve(settings, name) for name in (settings.provider or find_provider(settings), *settings.fallbacks)
-        ]
+        return Check("model", "ok", "; then ".join(map(_with_key, routes(settings))))
     except Failure as failure:
         return Check("model", "warning", str(failure))
-    return Check("model", "ok", "; then ".join(map(_with_key, routes)))
 
 
 def _with_key(route: Route) -> str:

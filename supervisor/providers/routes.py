@@ -25,7 +25,7 @@ from moh.supervisor.providers.model import (
     PossibleOverflow,
 )
 from moh.supervisor.providers.replay import Replay
-from moh.supervisor.providers.services import Route, find_provider, resolve
+from moh.supervisor.providers.services import Route, routes
 from moh.supervisor.settings.values import Settings
 
 # How many retries, and the longest wait in seconds that a service may ask for.
@@ -53,9 +53,7 @@ _OLLAMA_WINDOW = "Restart Ollama with a larger window, as in `OLLAMA_CONTEXT_LEN
 
 def open_model(settings: Settings, provider: str | None) -> Model:
     """Checks every route now, so that a bad fallback is not found at the moment it is needed."""
-    first = provider or settings.provider or find_provider(settings)
-    routes = dict.fromkeys(resolve(settings, name) for name in (first, *settings.fallbacks))
-    return Router([(route, _backend(route)) for route in routes])
+    return Router([(route, _backend(route)) for route in routes(settings, provider)])
 
 
 def _backend(route: Route) -> Backend:
@@ -122,7 +120,8 @@ class Router:
     ) -> ModelReply:
         def bill(started: float, usage: Usage) -> None:
             duration = round(1000 * (trio.current_time() - started), 1)
-            record(ModelCall(route.endpoint, route.model, usage, duration, request.purpose, route.vendor))
+            prices = route.prices or msgspec.UNSET
+            record(ModelCall(route.endpoint, route.model, usage, duration, request.purpose, route.vendor, prices))
 
         tried = 0
         while True:

@@ -144,6 +144,12 @@ def find_provider(settings: Settings) -> str:
     )
 
 
+def routes(settings: Settings, provider: str | None = None) -> list[Route]:
+    """The provider's route, and then each fallback's."""
+    first = provider or settings.provider or find_provider(settings)
+    return list(dict.fromkeys(resolve(settings, name) for name in (first, *settings.fallbacks)))
+
+
 def resolve(settings: Settings, provider: str) -> Route:
     name, _, model = provider.strip().partition("/")
     endpoint = _endpoint(settings, name)
