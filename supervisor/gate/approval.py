@@ -5,7 +5,7 @@ nothing else. With nobody to answer, a question is a refusal.
 Does not: let anything reach a worker. That takes a clearance, which `gate.py` issues once this has approved.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
@@ -131,13 +131,16 @@ class Approver:
         others = (rule for rule in self.policy.rules if not (rule.origin is Origin.CONVERSATION and rule.text in texts))
         self.policy = Policy((*others, *saved), self.policy.level, self.policy.fence)
 
-    def verdict(self, action: Action, facts: Mapping[str, PathFact]) -> Verdict:
+    def policy_with(self, allows: Sequence[Rule]) -> Policy:
+        return Policy((*self.policy.rules, *allows), self.policy.level, self.policy.fence) if allows else self.policy
+
+    def verdict(self, action: Action, facts: Mapping[str, PathFact], allows: Sequence[Rule] = ()) -> Verdict:
         """What the rules say. Nobody is asked, and nothing is logged."""
         own_server = False
         if isinstance(action, Fetch | Browse):
             with suppress(ValueError):  # This only spares the address a refusal. Who listens is judged at the socket.
                 own_server = parse_url(action.url).port in self.own_ports
-        return self.policy.judge(action, facts, own_server=own_server)
+        return self.policy_with(allows).judge(action, facts, own_server=own_server)
 
     async def approve(
         self,
@@ -147,15 +150,17 @@ class Approver:
         *,
         details: Mapping[str, object] | None = None,
         ask_because: str | None = None,
+        allows: Sequence[Rule] = (),
     ) -> Approval:
         """Raises Refused or Rewritten, unless the action may happen.
 
         `annotate` adds to a question what the person should see, and `details` are for extensions.
         With `ask_because`, the person is asked even where a rule allows the action.
+        `allows` are rules that hold only in the jail that acts, as an MCP server's own hosts do.
         """
         while True:
             policy, facts = self.policy, facts_for(self.policy, action, self.secret_answers(step).opened)
-            verdict = self.verdict(action, facts)
+            verdict = self.verdict(action, facts, allows)
             if step.looking:
                 self.has_narrowed = True
                 verdict = narrowed(verdict, action, policy.rules, step.looking)
@@ -277,8 +282,7 @@ class Approver:
             remembered = (INSPECT,)
         self._journal.record(PermissionGranted(call_id, str(action), None, "person", "the person said yes", remembered))
         if remembered:
-            rules = (*self.policy.rules, *map(conversation_rule, remembered))
-            self.policy = Policy(rules, self.policy.level, self.policy.fence)
+            self.policy = self.policy_with([*map(conversation_rule, remembered)])
         if isinstance(answer, Save) and question.saves:
             self.save(question.saves)
         return answer

@@ -12,7 +12,7 @@ import trio
 
 from moh.policy.actions import Connect, Publish
 from moh.policy.addresses import Scope, contains, network, scope_of
-from moh.policy.rules import Effect
+from moh.policy.rules import Effect, Rule
 from moh.policy.secrets import Site
 from moh.policy.verdicts import Decision
 from moh.supervisor.conversations.changes import notes_for_model
@@ -54,7 +54,7 @@ def _is_loopback(dial: Dial) -> bool:
     return False
 
 
-def proxy_for(dial: Dial) -> str | None:
+def _proxy_for(dial: Dial) -> str | None:
     """The proxy that curl would choose, with port 80 taken as http and any other as https. A look-up gets any."""
     if not any(name.lower().endswith("_proxy") for name in os.environ) or _is_loopback(dial):
         return None
@@ -78,6 +78,7 @@ class Monitor:
     ) -> None:
         self._edge, self._withheld = edge, Withheld()
         self._approver, self._journal, self._client, self._nursery = approver, journal, client, nursery
+        self._allows: list[Rule] = []  # Those that hold only in its own jails.
         self._listeners: dict[int, str] = {}  # The call that made each of the jails' listening sockets, by inode.
         self._exposed: dict[tuple[int, bool], bool] = {}  # Answers, by port and by whether it took a question.
         self._publishing: defaultdict[int, trio.Lock] = defaultdict(trio.Lock)
@@ -137,7 +138,7 @@ class Monitor:
             return Permit(
                 dial.id, servers == {step.call_id} or await self._passes_inspect(step, action, own_server=True)
             )
-        decision = self._approver.verdict(action, {}).decision
+        decision = self._approver.verdict(action, {}, self._allows).decision
         if decision is not Decision.DENY:
             may_be_inspected = self._approver.policy.inspects or self._approver.has_narrowed
             if step.is_unknown and may_be_inspected and not self._is_named(action):
@@ -145,7 +146,7 @@ class Monitor:
             if not await self._passes_inspect(step, action):
                 return Permit(dial.id, allowed=False)
         if dial.port is None and decision is not Decision.DENY:  # The connection that follows is what is judged.
-            proxy, undecided = proxy_for(dial), decision is Decision.ASK
+            proxy, undecided = _proxy_for(dial), decision is Decision.ASK
             allowed = bool(proxy) or undecided or self._record_contact(step, action)  # Only then is the name sent out.
             return Permit(dial.id, allowed, proxy, undecided)
         if decision is not Decision.ALLOW and not dial.listeners and _is_loopback(dial):
@@ -160,7 +161,7 @@ class Monitor:
                         if step.connections[key]:  # The grant names it.
                             self._logged.setdefault(step, set()).add(str(action))
         allowed = step.connections.get(key, False) and self._record_contact(step, action)
-        return Permit(dial.id, allowed, proxy_for(dial) if allowed else None)
+        return Permit(dial.id, allowed, _proxy_for(dial) if allowed else None)
 
     def hand_over(self, step: Step, report: Handover, ends: tuple[socket.socket, socket.socket]) -> None:
         if self._edge is None:
@@ -184,7 +185,7 @@ class Monitor:
 
     def _is_named(self, action: Connect, *, own_server: bool = False) -> bool:
         """Whether a `net` allow with a host covers it."""
-        verdict = self._approver.policy.judge(action, {}, own_server=own_server)
+        verdict = self._approver.policy_with(self._allows).judge(action, {}, own_server=own_server)
         return verdict.decision is Decision.ALLOW and ":" in (verdict.rule or "")
 
     def _record_contact(self, step: Step, action: Connect) -> bool:
@@ -212,7 +213,7 @@ class Monitor:
 
     async def _approve(self, step: Step, action: Connect | Publish, annotate: Annotate | None = None) -> bool:
         try:
-            await self._approver.approve(step, action, annotate)
+            await self._approver.approve(step, action, annotate, allows=self._allows)
         except Refused as refusal:
             if isinstance(action, Publish):
                 step.note(

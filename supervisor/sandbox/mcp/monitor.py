@@ -1,7 +1,7 @@
 """Answering a server's jail.
 
-Guarantees: a server connects only to its own address and to what its `sandbox.net` names, and never past a deny.
-Nobody is asked on its behalf: a secret file is kept back, and an `ask` rule counts as a deny.
+Guarantees: a server connects only to its own address and to what its `sandbox.net` names, and never past a deny or an
+extension. Nobody is asked on its behalf: a secret file is kept back, and an `ask` rule counts as a deny.
 Does not: hold it to those hosts while it is installed, or end a connection that it opened then.
 """
 
@@ -17,7 +17,7 @@ from moh.policy.rules import Effect, Origin, Rule, parse_rule
 from moh.policy.verdicts import Decision, Level, Verdict
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox.jail import Jail
-from moh.supervisor.sandbox.monitor import Monitor, proxy_for
+from moh.supervisor.sandbox.monitor import Monitor
 from moh.worker.protocol.control import Attempt, Dial, Listening, Miss, Permit
 
 if TYPE_CHECKING:
@@ -45,7 +45,9 @@ class ServerMonitor(Monitor):
             self._tell(step, what, remedy)
 
     async def attempt(self, step: Step, attempt: Attempt) -> Permit:
-        step.note(f"The sandbox did not let the server {attempt.kind} {attempt.subject[:500]}, which would ask.")
+        """For a secret or protected file. The jail itself reports what it blocked."""
+        if attempt.is_dropped:  # It waits to be ended.
+            return await super().attempt(step, attempt)
         return Permit(attempt.id, allowed=False)
 
     def listening(self, jail: Jail, step: Step, report: Listening) -> None:
@@ -66,13 +68,11 @@ class ServerMonitor(Monitor):
         ports = [dial.port] if dial.port is not None else [cast(Hosts, rule.pattern).port for rule in self._allows]
         own = (judged(self._allows, port) for port in ports)
         is_named = any(verdict.decision is Decision.ALLOW and verdict.rule for verdict in own)
-        usual = judged(policy.rules)
+        usual = judged(policy.rules)  # Without the server's own hosts, which open a private address but lift no deny.
         if usual.rule and usual.decision is not Decision.ALLOW:
             self._tell(step, str(action), f"change the rule `{usual.rule}` ({usual.source})")
-        elif usual.decision is Decision.ALLOW and (is_named or self.installs):
+        elif is_named or (self.installs and usual.decision is Decision.ALLOW):
             return await super().dial(step, dial)
-        elif is_named and judged([*policy.rules, *self._allows]).decision is Decision.ALLOW:  # A private address.
-            return Permit(dial.id, self._record_contact(step, action), proxy_for(dial))
         else:
             self._tell(step, str(action), f'add "{str(action).removeprefix("net:")}" to {self._key}.net')
         return Permit(dial.id, allowed=False)

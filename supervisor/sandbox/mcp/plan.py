@@ -112,6 +112,10 @@ def _plan(server: McpServer, settings: Settings, main: Plan, scratch: str, vault
         secret_files=main.secret_files,
         masked=main.masked,
         tips=main.tips,
+        # Nobody is asked for a server, so what would wait for an answer fails at once.
+        rules=plan.rules + plan.asks,
+        asks=(),
+        refuses_overwrites=True,
     )
 
 

@@ -19,6 +19,7 @@ from moh.supervisor.sandbox.mcp import server as server_module
 from tests.supervisor import driving
 from tests.supervisor.driving import conversation
 from tests.supervisor.mcp import small_server
+from tests.support import call, events
 
 TOKEN = "tok-4f9a1c77e2b05d38"
 STATELESS = """
@@ -117,6 +118,31 @@ def test_by_default_a_server_reads_the_project_and_changes_only_its_own_home(any
     assert (plain, home[0], command[0]) == (("ok", "plain"), "ok", "error")
     assert not any(path.exists() for path in unwritable[1:])
     assert results(place, [("s__read", {"path": "~/kept"})], "--allow", "mcp") == [("ok", "from the server")]
+
+
+@pytest.mark.parametrize(
+    ("tool", "name"),
+    [("read", "asked"), ("read", ".env"), ("write", ".git/hooks/pre-push"), ("write", ".vscode/settings.json")],
+)
+def test_what_would_ask_is_blocked_and_fails_a_run_that_takes_no_refusal(place, tool, name):
+    place.write(name, f"API_KEY={TOKEN}\n")
+    place.configure(mcpServers={"s": small(place, sandbox={"write": ["."]})}, permissions={"ask": ["read:asked"]})
+    done = place.run([call(f"s__{tool}", path=str(place.project / name))], "--allow=mcp", "--fail-on-refusal")
+    assert name in events(done, "blocked")[0]["what"] and done.returncode == 1
+
+
+def test_extensions_see_a_connection_to_a_private_address_that_the_server_names(place):
+    script = """while read -r line; do case $line in *net:127.0.0.1:$0*) say=refuse;; *) say=pass;; esac
+        echo "{\\"decision\\": \\"$say\\"}"; done"""
+    with web() as (passed, _), web() as (refused, seen):
+        place.configure(
+            mcpServers={"s": small(place, env={"TOKEN": "x"}, sandbox={"net": ["localhost"]})},
+            extensions=[{"name": "guard", "command": ["sh", "-c", script, str(refused)]}],
+        )
+        calls = [("s__get", {"url": f"http://127.0.0.1:{port}/"}) for port in (passed, refused)]
+        first, (status, output) = results(place, calls, "--allow=mcp")
+    assert (first, status, seen) == (("ok", "hello"), "error", [])
+    assert "extension guard" in output
 
 
 def test_the_sandbox_key_gives_more_but_nothing_denied_and_writes_are_undone(anywhere):
