@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from itertools import pairwise
 
 
 class _Version(argparse.Action):
@@ -251,9 +252,33 @@ def parser() -> argparse.ArgumentParser:
     return moh
 
 
+def _parse_run(run: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    """Flags may stand between the words of the prompt, wherever that has only one meaning."""
+    end = argv.index("--") if "--" in argv else len(argv)
+    args, later = run.parse_known_args(argv[:end], argparse.Namespace(command="run"))
+    if unknown := [word for word in later if word.startswith("-") and word != "-"]:
+        run.error(f"unrecognized arguments: {' '.join(unknown)}")
+    for value, word in pairwise(argv[:end]):  # Taken as prompt, `--allow bash:git status` would allow all of git.
+        if word in later and (value == args.resume or re.match(r"(--\w+=)?bash:", value)):
+            run.error(f"{word!r} may belong to {value!r} or to the prompt. Put the whole of each in quotes.")
+    words = [*args.words, *later, *argv[end + 1 :]]
+    if args.resume and (not words or _starts_prompt(args.resume, words, argv[:end])):
+        words, args.resume = [args.resume, *words], ""
+    args.words = words
+    return args
+
+
+def _starts_prompt(query: str, words: list[str], argv: list[str]) -> bool:
+    """Whether --resume has taken the first of three or more bare words, and that is no id."""
+    is_in_a_row = any(argv[at : at + 4] == ["--resume", query, *words[:2]] for at in range(len(argv) - 3))
+    return is_in_a_row and not re.search(r"\s|^(?=.*\d)[0-9a-f]{4,}$|^[a-f]{12}$", query)
+
+
 def parse(argv: list[str]) -> argparse.Namespace:
     if argv and (define := _COMMANDS.get(argv[0])):  # Building every command's parser takes milliseconds.
         define(one := argparse.ArgumentParser(f"moh {argv[0]}", description=define.__doc__, allow_abbrev=False))
+        if define is _run:
+            return _parse_run(one, argv[1:])
         return one.parse_args(argv[1:], argparse.Namespace(command=argv[0]))
     args = (moh := parser()).parse_args(argv)
     if args.command:  # argparse would drop them without a word, and one of them may be a deny.

@@ -25,6 +25,7 @@ MAX_BYTES = 100_000  # The model is sent all of it.
 CHECK_SECONDS = 5  # A `pattern` can take for ever on some texts.
 _MOST_ERRORS = 10
 _LONGEST_ERROR = 300
+_ANNOTATIONS = {"$schema", "$id", "$comment", "title", "description"}
 # Only a reply's one and last block counts. One that the reply goes on to talk about may be a stranger's, quoted.
 _FENCED = re.compile(r"(?:(?!```).)*+(`{3,}+)(?:json\b)?+(.*)\1", re.DOTALL | re.IGNORECASE)
 
@@ -50,6 +51,8 @@ class AnswerSchema:
         self.text = json.dumps(schema, ensure_ascii=False, allow_nan=False)
         kind = validator_for(schema, default=Draft202012Validator)
         kind.check_schema(schema)
+        if schema.keys() - _ANNOTATIONS and not schema.keys() & kind.VALIDATORS.keys():
+            raise ValueError("it checks nothing, as when it is a sample answer, or has the schema under another key")
         root = specification_with(kind.META_SCHEMA["$schema"]).create_resource(schema)
         nothing: Registry[Any] = Registry()  # The default registry would fetch.
         _check_references(root, nothing.resolver_with_root(root))

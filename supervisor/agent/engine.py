@@ -332,17 +332,14 @@ async def open_engine(
 
     `resume` is a query, as for --resume. To start sooner, a caller can pass a `setup` or a `worker` that it made early.
     """
-    _check_effort(settings.effort)
     state, project = settings.folders.state, settings.project
-    saved = None if resume is None else store.find(state, project, resume)
     setup = setup or SandboxSetup(settings, worker)
-    secrets = model_secrets(settings) | {secret.value for secret in setup.secrets.vault.secrets}
-    secrets |= set(tokens_of(settings.mcp_servers))
-    try:
+    with setup.abandoned_on_failure():
+        _check_effort(settings.effort)
+        saved = None if resume is None else store.find(state, project, resume)
+        secrets = model_secrets(settings) | {secret.value for secret in setup.secrets.vault.secrets}
+        secrets |= set(tokens_of(settings.mcp_servers))
         log, past = Log.resume(saved.path, secrets) if saved else (Log.create(state, project, secrets), [])
-    except Failure:
-        setup.abandon()
-        raise
     with closing(log), _reporting_hash(log, client, settings), ungrouped():
         async with trio.open_nursery() as nursery:
             engine = Engine(setup, client, log, past, Redactor(secrets), nursery, attended)

@@ -104,9 +104,11 @@ def run_turn(setup: SandboxSetup, flags: RunFlags) -> int:
 
 async def _answer(setup: SandboxSetup, flags: RunFlags, client: Headless) -> str | None:
     """None if the turn failed."""
-    budget, model = Budget(flags.max_cost, flags.max_tokens, flags.timeout), open_model(setup.settings, None)
-    if flags.max_cost:
-        check_prices(setup.settings)
+    budget = Budget(flags.max_cost, flags.max_tokens, flags.timeout)
+    with setup.abandoned_on_failure():
+        model = open_model(setup.settings, None)
+        if flags.max_cost:
+            check_prices(setup.settings)
     async with open_engine(setup.settings, client, flags.resume, setup=setup, model=model, attended=False) as engine:
         if flags.plan is not None:
             engine.set_planning(flags.plan)

@@ -19,10 +19,7 @@ if TYPE_CHECKING:
 MAX_PROMPT = 8 << 20
 
 
-def _prompt(args: Namespace) -> str:
-    words = args.words
-    if not words and args.resume:  # In `moh run --resume PROMPT` the flag has taken it.
-        words, args.resume = [args.resume], ""
+def _prompt(words: list[str]) -> str:
     data = os.fsencode(" ".join(words))
     if words[-1:] == ["-"]:
         piped = sys.stdin.buffer.read(len(BOM_UTF8) + MAX_PROMPT + 1).removeprefix(BOM_UTF8)
@@ -60,7 +57,7 @@ def _schema(given: str, cwd: str, project: str) -> "AnswerForm":
 
 def main(args: Namespace) -> int:
     destination = _destination(args)  # First, so that no later failure leaves an earlier run's answer.
-    prompt, settings = _prompt(args), load(args)
+    prompt, settings = _prompt(args.words), load(args)
     schema = None if args.output_schema is None else _schema(args.output_schema, settings.cwd, settings.project)
     setup = SandboxSetup(settings, args.worker)
 

@@ -4,8 +4,8 @@ This needs no event loop, so a command can make it first, and load the engine wh
 """
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -87,13 +87,18 @@ class SandboxSetup:
             raise Failure(f"cannot protect what git now obeys: {error}. Check its hooks and submodules.") from None
         self._repository, self._fenced, self.fence = found, plan, plan.fence
 
-    def abandon(self) -> None:
-        """In place of `release`, if no engine took it over. The worker ends when its socket closes."""
-        self.release()
-        os.close(self.first_worker.control)
-        os.close(self.first_worker.errors)
-        self.first_worker.reap()
-        self.project_lock.close()
+    @contextmanager
+    def abandoned_on_failure(self) -> Iterator[None]:
+        """For what may fail before an engine takes it over. The worker ends when its socket closes."""
+        try:
+            yield
+        except Failure:
+            self.release()
+            os.close(self.first_worker.control)
+            os.close(self.first_worker.errors)
+            os.waitpid(self.first_worker.pid, 0)  # Until then it writes in moh's own folders.
+            self.project_lock.close()
+            raise
 
     def release(self) -> None:
         self.folder.close()

@@ -119,8 +119,10 @@ def test_what_does_not(load, text):
         ({"properties": {"a": {"$ref": "http://127.0.0.1:9/a.json"}}}, "none is fetched"),
         ({"items": {"$ref": "other.json"}}, "none is fetched"),
         ({"items": {"$ref": "#/$defs/none"}}, "not in the file"),
+        ({"verdict": "pass"}, "checks nothing"),
+        ({"name": "review", "strict": True, "schema": {"type": "object"}}, "checks nothing"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_an_unusable_schema_is_wrong_use(load, schema, expected):
     with pytest.raises(UsageError, match=expected):

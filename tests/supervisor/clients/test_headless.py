@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import time
 
 import pytest
 
+from moh.supervisor.arguments import parse
 from tests.endpoint import endpoint, says  # noqa: F401
 from tests.supervisor.agent.tools.using import bash, read, reply, sleepers, write
 from tests.support import before_hash, call, events
@@ -68,6 +70,9 @@ def test_a_run_whose_events_cannot_be_written_stops(place):
         ([os.fsdecode(b"caf\xe9")], "not UTF-8"),
         (["go", "--allow", "nonsense"], "nonsense"),
         (["go", "--resume"], "conversation"),
+        (["go", "--allow", "bash:git", "status"], "'status' may belong to 'bash:git'"),
+        (["fix", "--resume", "the", "tests"], "'tests' may belong to 'the'"),
+        (["go", "--yolo", "on", "--dney", "net"], "unrecognized arguments: --dney"),
     ],
 )
 def test_wrong_use_exits_with_2(place, args, expected):
@@ -75,6 +80,13 @@ def test_wrong_use_exits_with_2(place, args, expected):
     done = place.moh("run", *args)
     assert (done.returncode, done.stdout) == (2, "")
     assert expected in done.stderr
+
+
+@pytest.mark.parametrize("flag", ["--provider=none/m", "--max-cost=1", "--effort=some", "--resume=nothing"])
+def test_a_refused_run_leaves_no_worker_behind(place, flag):
+    place.env["TMPDIR"] = str(place.outside)  # The worker's last act is to remove its scratch folder.
+    assert place.run([], flag).returncode == 2
+    assert not list(place.outside.iterdir())
 
 
 def test_the_prompt_from_stdin_and_resume(place):
@@ -91,6 +103,29 @@ def test_several_words_are_one_prompt_and_a_last_dash_adds_stdin(place):
     done = place.moh("run", "review", "this", "-", input="\ufeff+ a line\n")
     assert events(done, "user_message")[0]["text"] == "review this\n\n+ a line\n"
     assert "stdin" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "prompt", "query"),
+    [
+        ("fix --allow bash the tests", "fix the tests", None),
+        ("review --yolo this --plan -", "review this -", None),
+        ("--allow bash:make fix the tests", "fix the tests", None),
+        ("explain --yolo -- --force -- -x", "explain --force -- -x", None),
+        ("--resume fix the tests", "fix the tests", ""),
+        ("--resume feed the cat --yolo", "feed the cat", ""),
+        ("--resume 'fix the tests'", "fix the tests", ""),
+        ("--resume 3f9a fix the tests", "fix the tests", "3f9a"),
+        ("--resume login 'fix the tests'", "fix the tests", "login"),
+        ("--resume 'login bug' fix the tests", "fix the tests", "login bug"),
+        ("--resume=login fix the tests", "fix the tests", "login"),
+        ("--resume login -- fix the tests", "fix the tests", "login"),
+        ("fix the tests --resume login", "fix the tests", "login"),
+    ],
+)
+def test_which_words_are_the_prompt(typed, prompt, query):
+    args = parse(["run", *shlex.split(typed)])
+    assert (" ".join(args.words), args.resume) == (prompt, query)
 
 
 def test_only_stdin_that_holds_text_gets_a_notice(place, endpoint):

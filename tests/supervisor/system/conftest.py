@@ -3,13 +3,12 @@
 import json
 import os
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import pytest
 
 from moh.worker.confine import kernel
 from tests.netns import come_back, net  # noqa: F401
-from tests.worker.steps.web.conversation import eventually
 
 
 @pytest.fixture
@@ -37,15 +36,4 @@ def policy(etc, net):  # noqa: F811
         with open(f"{etc}/policy.json", "w") as file:
             json.dump({"permissions": {"deny": deny, "allow": allow, "ask": ask}, **more}, file)
 
-    yield set_policy
-    # The worker of a run that was refused ends a moment after moh, and until then writes in the test's folder.
-    eventually(lambda: _processes_in(os.readlink("/proc/thread-self/ns/net")) <= {os.getpid()})
-
-
-def _processes_in(namespace):
-    found = set()
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError):
-            if os.readlink(f"/proc/{pid}/ns/net") == namespace:
-                found.add(int(pid))
-    return found
+    return set_policy
