@@ -62,7 +62,7 @@ class Document(Struct, frozen=True):
     forbidden_levels: frozenset[Level] = frozenset()
     forbidden_waivers: frozenset[Guarantee] = frozenset()
     has_only_endpoints: bool = False  # It is the system policy, and permits no endpoints but its own.
-    proxies: tuple[str, ...] = ()
+    proxies: tuple[str, ...] | None = None
     syslog: bool = False
     notices: tuple[str, ...] = ()  # Shown only if its `sandbox` settings are used.
 
@@ -121,7 +121,7 @@ def parse_document(source: Source, system: bool = False) -> Document:
         forbidden_levels=frozenset(map(Level, content.get("forbidLevels", ()))),
         forbidden_waivers=frozenset(Guarantee if waivers is True else map(Guarantee, waivers)),
         has_only_endpoints=system and "endpoints" in content,
-        proxies=tuple(content.get("proxies", ())),
+        proxies=tuple(content["proxies"]) if "proxies" in content else None,
         syslog=content.get("syslog", False),
         notices=tuple(notices),
     )

@@ -116,8 +116,8 @@ def held_to(policy: Document, settings: Settings) -> Settings:
         closed = [each for each in sandbox.sockets if each not in policy.sandbox.sockets]
         ignored += [f"the socket {each}" for each in closed]
         sandbox = replace(sandbox, sockets=tuple(each for each in sandbox.sockets if each not in closed))
-    if policy.has_only_endpoints or Guarantee.NETWORK in holding or policy.proxies:
-        for name in _redirecting_variables(policy.proxies):
+    if policy.has_only_endpoints or Guarantee.NETWORK in holding or policy.proxies is not None:
+        for name in _redirecting_variables(policy.proxies or ()):
             ignored.append(f"${name}")
             del os.environ[name]
     limits, lowered = _under_ceilings(sandbox.limits, policy)

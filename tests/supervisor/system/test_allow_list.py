@@ -69,13 +69,15 @@ def test_a_wrapped_agents_model_host(sites, place):
     reaches_only_the_index(place.moh("wrap", "--", agent))
 
 
-@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "ALL_PROXY"])
-def test_a_proxy_variable(sites, place, variable):
-    place.env[variable] = f"http://{PUBLIC_2}:80"
+def test_proxy_variables(sites, policy, place):
+    names = ["http_proxy", "HTTP_PROXY", "ALL_PROXY"]
+    place.env |= dict.fromkeys(names, f"http://{PUBLIC_2}:80")
     done = place.exec(BOTH)
     reaches_only_the_index(done)
-    assert f"ignored: ${variable}" in done.stderr
+    assert all(f"${name}" in done.stderr.partition("ignored:")[2] for name in names)
     assert place.exec(f"curl -sm9 -x {PUBLIC_2}:80 index.test", *ALLOW_ALL).returncode != 0
+    policy(proxies=[])
+    reaches_only_the_index(place.exec("curl -sm9 index.test"))
 
 
 def test_the_policys_own_proxy_is_used_for_what_the_list_leaves_open(sites, policy, net, place):

@@ -94,3 +94,9 @@ def test_doctor_says_where_a_policy_does_less_than_it_seems_to(syslog, policy):
     found = next(run_checks(parse(["doctor"])))
     assert (found.status, found.detail) == ("warning", "/etc/moh/policy.json, denies: 1, exceptions: 1")
     assert "no /dev/log" in found.notices[0] and "no `endpoints`" in found.notices[1]
+
+
+def test_doctor_tells_an_empty_policy_from_none(etc):
+    assert next(run_checks(parse(["doctor"]))).status == "ok"
+    Path(etc, "policy.json").touch()
+    assert "empty" in next(run_checks(parse(["doctor"]))).notices[0]
