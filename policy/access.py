@@ -8,6 +8,7 @@ Not hidden: a denied file's name and metadata, which git needs to see it as unch
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -103,12 +104,20 @@ class FilePolicy:
         self._readable_trees = tuple(f"{root}/" for root in bounds.having(Access.READ, Access.WRITE))
         self._closed_trees = tuple(f"{root}/" for root in (*bounds.having(Access.NONE), "/proc"))
         self._granted_trees = tuple(f"{root.rstrip('/')}/" for root in bounds.granted)
+        self._protects = lru_cache(fence.protects)  # A new file is asked about again for its mode and its times.
 
     def is_plainly_readable(self, names: Sequence[str]) -> bool:
         """A quick yes for most reads, by the resolved path and then its aliases. After a no, `denial` decides."""
         tree = f"{names[0]}/"
         is_open = tree.startswith(self._readable_trees) and not tree.startswith(self._closed_trees)
         return is_open and not self.rules.may_deny("read", names)
+
+    def is_plainly_changeable(self, names: Sequence[str]) -> bool:
+        """The same for a command's changes. It does not speak for `Use.REROUTE`."""
+        path = names[0]
+        if self.bounds.access(path) is not Access.WRITE or f"{path}/".startswith(self._closed_trees):
+            return False
+        return not (self.rules.may_deny("edit", names) or self.rules.may_deny("read", names) or self._protects(path))
 
     def denial(self, use: Use, file: File, by: Actor = Actor.COMMAND) -> Denial | None:
         if use is Use.REROUTE:

@@ -23,7 +23,7 @@ _PARENTS = r"\.vscode|\.idea|\.run|\.config"
 _DEPENDENCIES = r"node_modules|bower_components|site-packages|dist-packages|vendor|\.venv|\.yarn|\.pnpm-store"
 
 _FIRST = rf"(?is)/(?:(?P<dependencies>{_DEPENDENCIES})|{_SETTINGS})(?=/|\Z)"
-_REBASE_FILE = r"(?i)/rebase-merge/(?:git-rebase-todo|strategy)\Z"
+_REBASE_FILES = ("/rebase-merge/git-rebase-todo", "/rebase-merge/strategy")
 # git-lfs installs these whenever it runs. The message differs between its versions.
 _LFS_HOOK = (
     r"""#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ (?:echo >&2|printf >&2 "\\n%s\\n\\n") """
@@ -54,7 +54,7 @@ def is_at_top(path: str) -> bool:
 
 def is_rebase_file(path: str) -> bool:
     """Its to-do list, or the name of its merge strategy."""
-    return bool(re.search(_REBASE_FILE, path))
+    return path.lower().endswith(_REBASE_FILES)
 
 
 def rebase_gains_no_program(path: str, old: str, new: str) -> bool:

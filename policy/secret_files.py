@@ -60,8 +60,8 @@ def is_searched(folder_name: str) -> bool:
 
 def may_be_secret(path: str, project: str) -> bool:
     """By its name and place alone."""
-    *folders, name = path.removeprefix(project).split("/")
-    return within(path, project) and has_secret_name(name) and all(map(is_searched, folders))
+    folder, _, name = path.removeprefix(project).rpartition("/")
+    return has_secret_name(name) and within(path, project) and all(map(is_searched, folder.split("/")))
 
 
 def is_told_by_content(name: str) -> bool:

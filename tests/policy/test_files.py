@@ -1,9 +1,11 @@
 import pytest
+from msgspec.structs import replace
 
 from moh.policy.access import Access, Actor, Bounds, Cause, File, FileKind, FilePolicy, Use
 from moh.policy.actions import FileAccess
 from moh.policy.rules import Origin
 from moh.policy.verdicts import Level
+from tests.fuzzing import rounds
 from tests.policy.judging import FENCE, PROJECT, decide, fact, judge, rules
 
 ROOTS = {"/": Access.WRITE, "/etc": Access.READ, "/etc/mine": Access.READ}
@@ -201,3 +203,19 @@ def test_the_quick_yes_leaves_out_only_what_is_hidden_or_denied(names, is_plain)
     roots = {"/usr": Access.READ, "/usr/etc/npmrc": Access.NONE, "/proc": Access.READ, PROJECT: Access.WRITE}
     policy = FilePolicy(rules("deny", "read:secret"), FENCE, Bounds(True, roots))
     assert policy.is_plainly_readable(names) == is_plain
+
+
+def test_the_quick_yes_for_a_change_is_never_wrong():
+    roots = {PROJECT: Access.WRITE, f"{PROJECT}/mounted": Access.READ, f"{PROJECT}/src/hidden": Access.NONE}
+    fence = replace(FENCE, protected=(f"{PROJECT}/src/Included",), named=(f"{PROJECT}/tools",))
+    given = rules("deny", "read:*.key", "write:new/**", "edit:src/old")
+    policy = FilePolicy(given, fence, Bounds(True, roots))
+    words = """src a a a .git .GIT hooks config modules objects rebase-merge git-rebase-todo .vscode tasks.json .claude
+        node_modules mounted hidden included tools b.key new old"""
+    uses, quick = [use for use in Use if use is not Use.REROUTE], 0
+    for choices in rounds(3000):
+        path, alias = ("/".join([PROJECT, *choices.choices(words.split(), k=choices.randint(1, 4))]) for _ in "12")
+        if policy.is_plainly_changeable([path, alias]):
+            quick += 1
+            assert not [use for use in uses for kind in FileKind if policy.denial(use, File(path, kind, [alias]))], path
+    assert quick > 500

@@ -40,7 +40,7 @@ class Inspections:
 
     @property
     def are_under_way(self) -> bool:
-        return any(not inspection.is_approved for inspection in self._by_runner.values())
+        return bool(self._by_runner) and any(not inspection.is_approved for inspection in self._by_runner.values())
 
     def of(self, call: Syscall) -> Inspection | None:
         """None if the caller may do all that an approved command may."""

@@ -21,6 +21,7 @@ _NOTIFICATION, _RESPONSE, _NEW_FD = struct.Struct("QI4xi12x6Q"), struct.Struct("
 _BLANK = bytes(_NOTIFICATION.size)
 _SETFD, _SETFD_AND_SEND = 1, 2
 PATH_MAX = 4096
+_MAX_STATUSES = 16
 
 
 class Disposition(Enum):
@@ -63,12 +64,35 @@ def known_flags(argument: int, known: int) -> int:
     return flags
 
 
+def _open_status(pid: int) -> int:
+    return os.open(f"/proc/{pid}/status", os.O_RDONLY)
+
+
+def _field(status: int, name: bytes) -> bytes:
+    return os.pread(status, 512, 0).partition(b"\n%s:\t" % name)[2].partition(b"\n")[0]
+
+
 class Listener:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self.memory = kernel.MemoryReader()
+        self._statuses: dict[
+            int, int
+        ] = {}  # Of the latest threads that made a file. Opening one costs as much as that.
         with suppress(OSError):  # From Linux 6.6: caller and broker take turns on one core, which is faster.
             fcntl.ioctl(fd, _SET_FLAGS, 1)
+
+    def umask_of(self, pid: int) -> int:
+        """For handlers, which run one at a time."""
+        if (status := self._statuses.get(pid)) is not None:
+            try:
+                return int(_field(status, b"Umask"), 8)
+            except ProcessLookupError:  # That thread has ended, and this one has its number.
+                os.close(self._statuses.pop(pid))
+        if len(self._statuses) == _MAX_STATUSES:
+            os.close(self._statuses.pop(next(iter(self._statuses))))
+        self._statuses[pid] = _open_status(pid)
+        return int(_field(self._statuses[pid], b"Umask"), 8)
 
     def receive(self) -> "Syscall":
         while True:
@@ -106,9 +130,9 @@ class Syscall:
 
     def status(self, field: bytes) -> bytes:
         """A field of the caller's /proc/PID/status."""
-        fd = os.open(f"/proc/{self.pid}/status", os.O_RDONLY)
+        fd = _open_status(self.pid)
         try:
-            return os.read(fd, 512).partition(b"\n%s:\t" % field)[2].partition(b"\n")[0]
+            return _field(fd, field)
         finally:
             os.close(fd)
 
@@ -148,7 +172,7 @@ class Syscall:
             os.close(memory)
 
     def adopt_umask(self) -> None:
-        os.umask(int(self.status(b"Umask"), 8))
+        os.umask(self._listener.umask_of(self.pid))
 
     def answer(self, result: Result, error: int = 0) -> None:
         if result is not Disposition.ANSWERED:

@@ -19,8 +19,10 @@ _EXTENDED = 0x4000
 
 def git_dir_of(path: str, known: Sequence[str]) -> str | None:
     """The outermost git folder that holds the path. A submodule's and a linked worktree's lie in another."""
+    if (at := f"{path}/".find("/.git/")) < 0 and not path.startswith(tuple(known)):
+        return None
     found = [folder for folder in known if within(path, folder)]
-    if (at := f"{path}/".find("/.git/")) >= 0:
+    if at >= 0:
         found.append(path[: at + len("/.git")])
     return min(found, key=len, default=None)
 

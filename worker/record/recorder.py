@@ -191,14 +191,16 @@ class Recorder:
         tracked.inode = status.st_ino if status else 0
         self._tracked[tracked.path] = self._open[tracked.path] = tracked
 
-    def _settle(self, tracked: Tracked, *, gone: bool = False, only_metadata: bool = False) -> None:
-        """Notes how the path was left."""
+    def _settle(
+        self, tracked: Tracked, status: os.stat_result | None = None, *, gone: bool = False, only_metadata: bool = False
+    ) -> None:
+        """Notes how the path was left. `status` is the file as it is now, if that is known."""
         path, state, content = tracked.path, None, None
         self._open.pop(path, None)
         self._tracked.pop(path, None)
         git_dir = git.git_dir_of(path, self._header.git_dirs)
         try:
-            if not gone and (status := states.status_of(tracked.way)):
+            if not gone and (status := status or states.status_of(tracked.way)):
                 if only_metadata or (git_dir and git.is_object(path, git_dir)):
                     state = states.outline(tracked.way, status)
                 else:
@@ -222,7 +224,7 @@ class Recorder:
     def _settle_open(self, tracked: Tracked) -> None:
         if (status := _status_if_in_sight(tracked.way)) and status.st_ino == tracked.inode:
             if not self._drop_if_unchanged(tracked, status):
-                self._settle(tracked)
+                self._settle(tracked, status)
         else:
             del self._open[tracked.path], self._tracked[tracked.path]
             self.log.note(After(tracked.id, None, foreign=True))

@@ -88,10 +88,9 @@ def _lease_refusal(path: str) -> OSError | None:
     except OSError as error:
         return error if isinstance(error, PermissionError) else None
     try:
-        if stat.S_ISREG(os.fstat(fd).st_mode):
-            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
     except OSError as error:
-        return error
+        return error if stat.S_ISREG(os.fstat(fd).st_mode) else None
     finally:
         os.close(fd)
     return None

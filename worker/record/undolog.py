@@ -10,6 +10,7 @@ follows may be lost. Nothing is synced to disk.
 import errno
 import fcntl
 import os
+import time
 from contextlib import ExitStack, suppress
 
 from msgspec import Struct, json
@@ -21,6 +22,7 @@ FORMAT = 1
 FILE = "log"
 ALIVE = "alive"  # An empty file. After a kill, its time tells until when a change can have been moh's.
 BEGAN = "began"  # An empty file, whose time is before that of the first change.
+_LIFE_SECONDS = 0.01  # Far below the slack that the reader allows.
 _ENCODER = json.Encoder()
 
 
@@ -158,6 +160,7 @@ class UndoLog:
             stack.callback(os.close, self._fd)
             self._descriptors = stack.pop_all()
         self._unwritten: list[Line] = [header]
+        self._shown = 0.0  # When ALIVE was last touched.
 
     def note(self, line: Line) -> None:
         """It goes out with the next write."""
@@ -165,13 +168,18 @@ class UndoLog:
 
     def write(self, *lines: Line) -> None:
         if lines or self._unwritten:
-            os.utime(self._alive)
+            if time.monotonic() - self._shown > _LIFE_SECONDS:
+                self._touch()
             append(self._fd, [*self._unwritten, *lines])
             self._unwritten.clear()
 
     def show_life(self) -> None:
-        os.utime(self._alive)
+        self._touch()
         self.write()
+
+    def _touch(self) -> None:
+        self._shown = time.monotonic()
+        os.utime(self._alive)
 
     def link_blob(self, name: str, path: str, root: int) -> bool:
         """Keeps the file itself, which is about to lose its name. False where the file system does not allow it."""

@@ -5,3 +5,8 @@ def test_a_call_that_waits_holds_up_no_other_and_is_then_judged_afresh(anywhere)
     done = anywhere.altered("slow-survey", "exec", "--allow", "bash", "--", script)
     assert done.stdout == "old\nmore\n", done.stderr
     assert (anywhere.project / "linked").read_text() == "more\n"
+
+
+def test_each_of_many_processes_makes_files_with_its_present_umask(anywhere):
+    script = "for n in {1..40}; do (umask 077; : >a$n; umask 002; : >b$n); done; stat -c %a a* b* | uniq -c"
+    assert anywhere.exec(script).stdout.split() == ["40", "600", "40", "664"]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from moh.policy.access import Bounds, Cause, File, FileKind, FilePolicy, Use
+from moh.policy.paths import FileTool
 from moh.policy.rules import Effect, Rule
 from moh.worker.broker.asks import Asks
 from moh.worker.broker.syscall import Syscall
@@ -26,8 +27,8 @@ class AskedFiles:
             self._policies[approved] = FilePolicy([*allows, *asks], self._plan.fence, self._bounds)
         return self._policies[approved]
 
-    def may_cover_reading(self, names: Sequence[str]) -> bool:
-        return bool(self._rules) and self._policy().rules.may_deny("read", names)
+    def may_cover(self, names: Sequence[str], *tools: FileTool) -> bool:
+        return bool(self._rules) and any(self._policy().rules.may_deny(tool, names) for tool in tools)
 
     def require(self, call: Syscall, use: Use, file: File) -> None:
         """A tool's own calls pass, since the gate has judged its path."""

@@ -18,6 +18,11 @@ _OBEYED = re.compile(r"(?i)/(?=(?:config|config\.worktree|commondir)\Z|hooks(?:/
 _MAX_CONFIG = 1 << 20
 
 
+def may_arm(path: str) -> bool:
+    """By the name alone. After a yes, `would_arm` decides."""
+    return path.rpartition("/")[2].lower() in _MARKS or bool(_OBEYED.search(path))
+
+
 def would_arm(policy: FilePolicy, use: Use, file: File) -> bool:
     folder, _, name = file.path.rpartition("/")
     is_new_mark = name.lower() in _MARKS and use not in (Use.READ, Use.REMOVE, Use.ALTER)

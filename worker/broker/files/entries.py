@@ -115,19 +115,23 @@ class Entries:
                 raise failure(_RMDIR_ERRORS[entry.name.rstrip("/")] if is_rmdir else errno.EISDIR)
             if entry.stat is None:
                 raise failure(errno.ENOENT)
-            if entry.kind == stat.S_IFDIR and self._guard.is_only_protected(call, Use.REMOVE, entry):
-                _require_removable_folder(entry, is_rmdir=bool(is_rmdir))
-            is_cleared = self._vetting.clears_removal(call, entry)
-            require = self._guard.require_all_but_protection if is_cleared else self._guard.require
-            require(call, Use.REMOVE, entry)
-            if entry.kind == stat.S_IFLNK:
-                require(call, Use.REROUTE, entry)
+            if entry.kind == stat.S_IFLNK or not self._guard.is_plainly_changeable(entry):
+                self._require_removal(call, entry, is_rmdir=bool(is_rmdir))
             with self._guard.recording.changing(call, entry, How.REMOVE):
                 (os.rmdir if is_rmdir else os.unlink)(entry.name, dir_fd=entry.folder)
             self._guard.links.removed(entry)
             self._guard.unfollow_link(entry.path)
             self._guard.shared.unnamed(entry)
         return 0
+
+    def _require_removal(self, call: Syscall, entry: FolderEntry, *, is_rmdir: bool) -> None:
+        if entry.kind == stat.S_IFDIR and self._guard.is_only_protected(call, Use.REMOVE, entry):
+            _require_removable_folder(entry, is_rmdir=is_rmdir)
+        is_cleared = self._vetting.clears_removal(call, entry)
+        require = self._guard.require_all_but_protection if is_cleared else self._guard.require
+        require(call, Use.REMOVE, entry)
+        if entry.kind == stat.S_IFLNK:
+            require(call, Use.REROUTE, entry)
 
     def link(self, call: Syscall, old_folder: int, old: int, new_folder: int, new: int, flags: int, *_: int) -> Result:
         guard, flags = self._guard, known_flags(flags, kernel.AT_SYMLINK_FOLLOW | kernel.AT_EMPTY_PATH)

@@ -65,7 +65,7 @@ class FileGuard:
         self.policy = FilePolicy(plan.rules, plan.fence, restrictions.bounds)
         self.shared = SharedFolders(restrictions.shared, restrictions.bounds)
         self.links = HardLinks(plan.fence.project)
-        self._openings = openings
+        self._inspections, self._openings = inspections, openings
         self._fence, self._protecting = plan.fence, threading.Lock()  # The fence as the supervisor last gave it.
         self._link_targets: dict[str, str] = {}  # Of the protected links that commands made unasked.
         self.drafts: set[tuple[int, int]] = set()  # The inodes that commands got in place of protected files.
@@ -95,7 +95,10 @@ class FileGuard:
 
     def require(self, call: Syscall, use: Use, target: Resolved) -> None:
         """Raises the refusal, or Wait if the person is to be asked."""
-        if use is Use.READ and self._is_plainly_readable(target):
+        if use is Use.READ:
+            if self._is_plainly_readable(target):
+                return
+        elif use is not Use.REROUTE and self.is_plainly_changeable(target):
             return
         self._require_by_policy(call, use, target)
         self.require_consent(call, use, target)
@@ -107,7 +110,15 @@ class FileGuard:
         if self.policy.rules.bars_reading and has_other_names(target):
             return False
         names = (target.path, *target.aliases)
-        return self.policy.is_plainly_readable(names) and not self.asked.may_cover_reading(names)
+        return self.policy.is_plainly_readable(names) and not self.asked.may_cover(names, "read")
+
+    def is_plainly_changeable(self, target: Resolved) -> bool:
+        """Most changes are to a file that no rule comes near and no program obeys, while nothing is inspected."""
+        if target.unlinked or target.nameless or self._inspections.are_under_way:
+            return False
+        names = (target.path, *target.aliases)
+        is_plain = self.policy.is_plainly_changeable(names) and not bare.may_arm(target.path)
+        return is_plain and not self.asked.may_cover(names, "edit", "read")
 
     def require_consent(self, call: Syscall, use: Use, target: Resolved, kind: AttemptKind | None = None) -> None:
         """For what the file policy allows. Raises Wait if a rule, a secret or `inspect` calls for a question."""

@@ -145,7 +145,7 @@ class Lookup:
             raise failure(errno.ENOENT)
         if path[0] != "/":
             path = f"{self._folder_name(call, folder)}/{path}"
-        return _IDLE_STEPS.sub("/", path)
+        return _IDLE_STEPS.sub("/", path) if "//" in path or "/./" in path else path
 
     def _folder_name(self, call: Syscall, folder: int) -> str:
         link = _link_to(call, folder)

@@ -92,17 +92,13 @@ class Opens:
 
     def _create(self, call: Syscall, target: Resolved, flags: int, mode: int) -> Result:
         guard = self._guard
-        if (draft := self._vetting.open_draft(call, target, flags, mode)) is not None:
+        is_plain = guard.is_plainly_changeable(target)
+        if not is_plain and (draft := self._vetting.open_draft(call, target, flags, mode)) is not None:
             return draft
         if flags & os.O_ACCMODE != os.O_WRONLY:
             guard.require(call, Use.READ, target)
-        if guard.allows(call, Use.WRITE, target):
-            guard.require_consent(call, Use.WRITE, target)
-        elif guard.is_only_protected(call, Use.WRITE, target) and guard.allows(call, Use.CREATE_EMPTY, target):
-            guard.require(call, Use.CREATE_EMPTY, target)
-            flags &= ~os.O_ACCMODE
-        else:
-            guard.require(call, Use.WRITE, target)
+        if not is_plain:
+            flags = self._flags_allowed(call, target, flags)
         call.adopt_umask()
         above, _, name = target.path.rpartition("/")
         folder = kernel.pin(above or "/", os.O_DIRECTORY)
@@ -121,6 +117,15 @@ class Opens:
         guard.created(call, target)
         self._locks.created(call, target.path)
         return number
+
+    def _flags_allowed(self, call: Syscall, new: Resolved, flags: int) -> int:
+        """Some protected files may be made, but not written."""
+        guard = self._guard
+        if guard.is_only_protected(call, Use.WRITE, new) and guard.allows(call, Use.CREATE_EMPTY, new):
+            guard.require(call, Use.CREATE_EMPTY, new)
+            return flags & ~os.O_ACCMODE
+        guard.require(call, Use.WRITE, new)
+        return flags
 
     def _create_unnamed(self, call: Syscall, folder: Resolved, flags: int, mode: int) -> Result:
         if folder.kind != stat.S_IFDIR:
