@@ -258,14 +258,20 @@ def _parse_run(run: argparse.ArgumentParser, argv: list[str]) -> argparse.Namesp
     args, later = run.parse_known_args(argv[:end], argparse.Namespace(command="run"))
     if unknown := [word for word in later if word.startswith("-") and word != "-"]:
         run.error(f"unrecognized arguments: {' '.join(unknown)}")
-    for value, word in pairwise(argv[:end]):  # Taken as prompt, `--allow bash:git status` would allow all of git.
-        if word in later and (value == args.resume or re.match(r"(--\w+=)?bash:", value)):
-            run.error(f"{word!r} may belong to {value!r} or to the prompt. Put the whole of each in quotes.")
     words = [*args.words, *later, *argv[end + 1 :]]
+    for value, word in pairwise(argv[:end]):
+        splits_query = value == args.resume and word in later
+        if splits_query or (word in words and len(words) > 1 and _may_be_one_rule(value, word)):
+            run.error(f"{word!r} may belong to {value!r} or to the prompt. Put the whole of each in quotes.")
     if args.resume and (not words or _starts_prompt(args.resume, words, argv[:end])):
         words, args.resume = [args.resume, *words], ""
     args.words = words
     return args
+
+
+def _may_be_one_rule(value: str, word: str) -> bool:
+    """With its last word taken for the prompt's, `--allow bash:git status` would allow all of git."""
+    return bool(re.fullmatch(r"(--\w+=)?bash:\S+ \S+", f"{value} {word}"))
 
 
 def _starts_prompt(query: str, words: list[str], argv: list[str]) -> bool:
