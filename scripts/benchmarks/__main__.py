@@ -23,6 +23,7 @@ GROUPS = (
     "race",
     "start",
     "work",
+    "packages",
     "undo",
     "tools",
     "conversations",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -83,7 +84,16 @@ class Pi(Agent):
     def command(self, model):
         service = {"api": "openai-completions", "baseUrl": model.url, "apiKey": "none", "models": [{"id": "model"}]}
         configure(self.place, ".pi/agent/models.json", json.dumps({"providers": {"scripted": service}}))
-        return [installed(".bin/pi"), "--offline", "--mode", "json", "--model", "scripted/model", "--print"]
+        return [
+            shutil.which("node"),
+            installed(".bin/pi"),
+            "--offline",
+            "--mode",
+            "json",
+            "--model",
+            "scripted/model",
+            "--print",
+        ]
 
 
 class Opencode(Agent):

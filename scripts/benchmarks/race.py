@@ -7,12 +7,12 @@ from scripts.benchmarks.projects import with_usual_rules
 from scripts.benchmarks.report import Row, times
 
 SHORT = {
-    ("first request", "Codex"): times(2),
-    ("a step", "Codex"): times(0.1),
+    ("first request", "Codex"): times(1.7),
+    ("a step", "Codex"): times(0.04),
     ("a step", "pi"): times(0.6),
-    ("whole run", "Codex"): times(0.2),
-    ("whole run", "pi"): times(0.4),
-    ("largest process", "Codex"): times(0.5),
+    ("whole run", "Codex"): times(0.1),
+    ("whole run", "pi"): times(0.27),
+    ("largest process", "Codex"): times(0.33),
     ("a step", "with namespaces"): times(1.5),
 }
 LONG = {("a step", "pi"): times(0.6)}

@@ -1,15 +1,13 @@
 """Everyday work, timed by the shell that does it: inside the sandbox, and the same outside."""
 
 from functools import partial
-from typing import NamedTuple
 
 from scripts.benchmarks import projects
 from scripts.benchmarks.agents import Moh
-from scripts.benchmarks.harness import MECHANISMS, run
-from scripts.benchmarks.report import Row, Target, times
-from tests.support import MOH
+from scripts.benchmarks.harness import MECHANISMS
+from scripts.benchmarks.report import Row, times
+from scripts.benchmarks.timed_shell import DENY, Task, compare
 
-DENY = "--deny=read:.env"
 HEADERS = "assert ctype errno fcntl inttypes math netdb pthread signal stdio stdlib string sys/stat time unistd"
 FUNCTION = """
 int scan_{name}(const char *text) {{
@@ -35,13 +33,6 @@ build/program: $(patsubst c/%.c,build/%.o,$(wildcard c/*.c))
 build/%.o: c/%.c
 \t$(CC) -O2 -Wall -MMD -c -o $@ $<
 """
-
-
-class Task(NamedTuple):
-    timed: str
-    check: str
-    before: str = ":"
-    targets: tuple[Target | None, Target | None] = (None, None)  # With namespaces, and without.
 
 
 def _write_c(place, units):
@@ -98,37 +89,13 @@ def _tasks(files, units, made):
     }
 
 
-def _script(tasks):
-    lines = ["set -e"]
-    for task in tasks.values():
-        lines += [task.before, "began=${EPOCHREALTIME/./}", task.timed, "echo $((${EPOCHREALTIME/./} - began))"]
-        lines += [f"{task.check} || {{ echo wrong result in line $LINENO >&2; exit 1; }}"]
-    return "\n".join(lines)
-
-
 def _everyday(bench):
     files, units = bench.size(20_000, 1_000), bench.size(12, 2)
     place, tasks = projects.plant(bench.place(), files), _tasks(files, units, bench.size(2_000, 200))
     _write_c(place, units)
-    place.write("work.sh", _script(tasks))
     # git reads again each file that is as new as its index, and would repack in the background.
     place.host("git config gc.auto 0; find src -type f -exec touch -d '1 day ago' {} +; git add -A; git commit -qm all")
-
-    def work(*prefix, **options):
-        microseconds = run(place, *prefix, "bash", "work.sh", **options).stdout.split()
-        return {name: int(figure) / 1000 for name, figure in zip(tasks, microseconds, strict=True)}
-
-    inside = {
-        (mechanism, deny): partial(work, MOH, "exec", "--allow=bash", *[DENY] * deny, "--", namespaces=namespaces)
-        for mechanism, namespaces in MECHANISMS.items()
-        for deny in (False, True)
-    }
-    work()  # Fills the caches for all.
-    ms = bench.in_turns({"outside": work, **inside}, 5, warm_up=False)
-    for name, task in tasks.items():
-        for mechanism, deny in inside:
-            what, target = f"{name}, {mechanism}{', a read deny' * deny}", task.targets[not MECHANISMS[mechanism]]
-            yield Row(what, ms[mechanism, deny][name], "outside", ms["outside"][name], target)
+    return compare(bench, place, tasks, rounds=5)
 
 
 def _large_project(bench):
