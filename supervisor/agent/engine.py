@@ -110,9 +110,7 @@ class Engine:
         # Imported late: a conversation with no MCP server starts sooner without them.
         from moh.supervisor.agent.tools.mcp import ServerTools
 
-        return ServerTools(
-            ServerContext(setup, self._jails, self._wiring.gate.servers, monitor, self._journal, nursery)
-        )
+        return ServerTools(ServerContext(setup, self._jails, self._wiring.servers, monitor, self._journal, nursery))
 
     def _policy(self, level: Level, newly_saved: Iterable[Rule] = ()) -> Policy:
         """With the rules of the settings, and those that the person has added to the conversation."""

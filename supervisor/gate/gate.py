@@ -19,9 +19,7 @@ from moh.supervisor.gate.clearance import Clearance, Executor, Issuer
 from moh.supervisor.gate.client import Question
 from moh.supervisor.gate.facts import absolute, fact
 from moh.supervisor.gate.files import FileChange, KnownVersion, approve_file
-from moh.supervisor.gate.mcp import ServerGate
 from moh.supervisor.gate.step import Step
-from moh.supervisor.settings.tool_pins import ToolPins
 from moh.worker.protocol.steps import ChangeFile, FetchPage, Operated, ReadFile, Replace, RunShell, Search, WriteBytes
 
 Reading = TypeVar("Reading", ReadFile, Search)
@@ -30,12 +28,9 @@ Reading = TypeVar("Reading", ReadFile, Search)
 class Gate:
     """What tools are given. `wiring.py` has the rest."""
 
-    def __init__(
-        self, cwd: str, approver: Approver, issuer: Issuer, executor: Executor, redactor: Redactor, pins: ToolPins
-    ) -> None:
+    def __init__(self, cwd: str, approver: Approver, issuer: Issuer, executor: Executor, redactor: Redactor) -> None:
         self._cwd, self._approver, self._issuer = cwd, approver, issuer
         self._executor, self._redactor = executor, redactor
-        self.servers = ServerGate(approver, issuer, pins)
 
     def _absolute(self, path: str) -> str:
         return absolute(path, self._cwd, self._approver.policy.fence.home)

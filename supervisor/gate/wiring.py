@@ -9,6 +9,7 @@ from moh.supervisor.gate.clearance import Executor, Issuer
 from moh.supervisor.gate.client import Client
 from moh.supervisor.gate.extensions import Extensions
 from moh.supervisor.gate.gate import Gate
+from moh.supervisor.gate.mcp import ServerGate
 from moh.supervisor.settings.saved import SavedRules
 from moh.supervisor.settings.tool_pins import ToolPins
 from moh.supervisor.settings.values import Settings
@@ -30,8 +31,8 @@ class GateWiring:
         saved = SavedRules(settings.folders.state, settings.project)
         self.approver = Approver(policy, journal, client, self._extensions, saved, attended)
         self.verify, self.redeem = issuer.verify, issuer.redeem  # For the sandbox.
-        pins = ToolPins(settings.folders.state, settings.project)
-        self.gate = Gate(settings.cwd, self.approver, issuer, executor, journal.redactor, pins)  # For the tools.
+        self.servers = ServerGate(self.approver, issuer, ToolPins(settings.folders.state, settings.project))
+        self.gate = Gate(settings.cwd, self.approver, issuer, executor, journal.redactor)  # For the tools.
 
     async def close(self) -> None:
         await self._extensions.close()

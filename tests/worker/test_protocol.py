@@ -60,7 +60,9 @@ def test_an_oversized_frame_is_refused_by_its_header():
 )
 async def test_a_malformed_or_out_of_turn_message_ends_the_worker(nursery, on_runner, data):
     ours, worker = socket.socketpair()
-    stand_in = SimpleNamespace(control=ours.detach(), pid=os.getpid(), errors=os.memfd_create("errors"))
+    stand_in = SimpleNamespace(
+        control=ours.detach(), pid=os.getpid(), errors=os.memfd_create("errors"), reap=lambda: None
+    )
     jail = Jail(None, stand_in, JailContext(None, None, None, Redactor(), nursery), None)
     frames.send(worker, Ready(False, 1, frozenset()))
     await jail.started()

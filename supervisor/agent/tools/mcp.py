@@ -64,6 +64,7 @@ class McpTool(Tool, frozen=True):
     """A call to a server's tool. With no arguments it asks for the tool's schema, and with no tool for the list."""
 
     called: str  # The name that the model used.
+    gate: ServerGate
     server: RunningServer
     tool: str | None
     arguments: dict[str, Any] | None
@@ -77,7 +78,7 @@ class McpTool(Tool, frozen=True):
         return f"{subject} {json.dumps(self.arguments, ensure_ascii=False) if self.arguments else ''}".strip()
 
     async def perform(self, context: ToolContext, step: Step) -> ToolOutput:
-        server, gate = self.server, context.gate.servers
+        server, gate = self.server, self.gate
         if self.tool or gate.is_denied(server.name):
             await gate.refuse_if_denied(step, server.name, self.tool or "")
         if not server.tools:
@@ -165,7 +166,7 @@ class ServerTools:
                 return self._by_name(msgspec.json.decode(call.arguments or "{}", type=_ByName))
             prefix, _, rest = call.name.partition("__")
             server, tool = self._listed.get(call.name) or (self.servers.get(prefix), rest)
-            return McpTool(call.name, server, tool, _object(call.arguments)) if server and tool else None
+            return McpTool(call.name, self.gate, server, tool, _object(call.arguments)) if server and tool else None
         except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
             raise BadCall(f"Bad arguments: {error}. {call.name} takes a JSON object.") from None
 
@@ -175,7 +176,7 @@ class ServerTools:
         arguments = given.arguments
         if isinstance(arguments, str):
             arguments = _object(arguments) if arguments else None
-        return McpTool(_BY_NAME, self.servers[given.server], given.tool or None, arguments)
+        return McpTool(_BY_NAME, self.gate, self.servers[given.server], given.tool or None, arguments)
 
     async def close(self) -> None:
         async with trio.open_nursery() as nursery:
