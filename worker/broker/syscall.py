@@ -21,7 +21,6 @@ _NOTIFICATION, _RESPONSE, _NEW_FD = struct.Struct("QI4xi12x6Q"), struct.Struct("
 _BLANK = bytes(_NOTIFICATION.size)
 _SETFD, _SETFD_AND_SEND = 1, 2
 PATH_MAX = 4096
-_MAX_STATUSES = 16
 
 
 class Disposition(Enum):
@@ -76,23 +75,19 @@ class Listener:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self.memory = kernel.MemoryReader()
-        self._statuses: dict[
-            int, int
-        ] = {}  # Of the latest threads that made a file. Opening one costs as much as that.
+        self._status = 0, _open_status(os.getpid())  # A thread, and its open status file.
         with suppress(OSError):  # From Linux 6.6: caller and broker take turns on one core, which is faster.
             fcntl.ioctl(fd, _SET_FLAGS, 1)
 
     def umask_of(self, pid: int) -> int:
-        """For handlers, which run one at a time."""
-        if (status := self._statuses.get(pid)) is not None:
-            try:
+        """For handlers, which run one at a time. One thread usually makes many files, so its status stays open."""
+        latest, status = self._status
+        if pid == latest:
+            with suppress(ProcessLookupError):  # That thread has ended, and this one has its number.
                 return int(_field(status, b"Umask"), 8)
-            except ProcessLookupError:  # That thread has ended, and this one has its number.
-                os.close(self._statuses.pop(pid))
-        if len(self._statuses) == _MAX_STATUSES:
-            os.close(self._statuses.pop(next(iter(self._statuses))))
-        self._statuses[pid] = _open_status(pid)
-        return int(_field(self._statuses[pid], b"Umask"), 8)
+        self._status = pid, _open_status(pid)
+        os.close(status)
+        return int(_field(self._status[1], b"Umask"), 8)
 
     def receive(self) -> "Syscall":
         while True:
