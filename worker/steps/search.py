@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from moh.policy.access import Access, Actor, Bounds, File, FilePolicy, Use
-from moh.policy.fence import within
+from moh.policy.fence import Zone, within
 from moh.worker.process.finder import Finder
 from moh.worker.protocol.plan import Plan
 from moh.worker.protocol.steps import Search, Text
@@ -32,7 +32,10 @@ def search(request: Search, plan: Plan, finder: Finder | None) -> Text:
         raise StepFailure("ripgrep is not installed (apt-get install ripgrep). Use grep or find through bash")
     if not os.path.isdir(request.path):
         require_file(os.stat(request.path))
-    wanted, policy = _selector(request), FilePolicy(plan.rules + plan.asks, plan.fence, Bounds(plan.fenced))
+    wanted, policy = (
+        _without_mounts(_selector(request), request.path, plan),
+        FilePolicy(plan.rules + plan.asks, plan.fence, Bounds(plan.fenced)),
+    )
     folder, skipped = ripgrep.starting_folder(request, plan), 0
     # One that the request names has been asked about.
     secret = [path for path in map(os.fsdecode, plan.secret_files) if path != request.path and wanted(path)]
@@ -132,6 +135,15 @@ def _selector(request: Search) -> Selector:
     if bool(matches) == glob.startswith("!"):
         raise StepFailure("path names one file, and glob leaves it out. Drop glob, or name a folder")
     return lambda _: True
+
+
+def _without_mounts(wanted: Selector, folder: str, plan: Plan) -> Selector:
+    """With namespaces, a project or a toolchain that lies in the host's /tmp shows inside the scratch space."""
+    if not (plan.fenced and within(folder, "/tmp") and plan.fence.zone(folder) is Zone.SCRATCH):
+        return wanted
+    below = f"{folder.rstrip('/')}/"
+    mounts = tuple(f"{root}/" for root in (*plan.readable, *plan.writable) if root.startswith(below))
+    return lambda path: not f"{path}/".startswith(mounts) and wanted(path)
 
 
 def _matcher(folder: str, glob: str) -> Selector:

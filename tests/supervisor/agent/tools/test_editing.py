@@ -92,6 +92,8 @@ def test_tmpdir_does_not_lead_into_a_project_that_lies_in_tmp():
         place = Place(Path(folder))
         outputs(place, [write(f"$TMPDIR/{place.project.relative_to('/tmp')}/new", "x")])
         assert not (place.project / "new").exists()
+        place.write("old", "needle")
+        assert outputs(place, [grep("needle", path="$TMPDIR")]) == ["[No match.]"]
 
 
 def test_a_miss_shows_the_white_space_at_the_ends_of_the_text(place):
