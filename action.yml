@@ -39,7 +39,8 @@ runs:
         mkdir -p "$results"
         rm -f "$results"/{answer,changes.patch,log.jsonl}
         xargs -r printf '%s\0' <<<"$ARGS" >"$inputs/args"
-        mapfile -d '' flags <"$inputs/args"
+        mapfile -d '' args <"$inputs/args"
+        flags=(--output "$results/answer")
         if [ "$IGNORE_PROJECT_ALLOWS" != false ]; then flags+=(--ignore-project-allows); fi
         if [ -n "$SCHEMA" ]; then
           printf %s "$SCHEMA" >"$inputs/schema.json"
@@ -48,7 +49,7 @@ runs:
 
         "$moh" doctor
         status=0
-        "$moh" run - --output "$results/answer" "${flags[@]}" <<<"$PROMPT" >"$results/log.jsonl" || status=$?
+        "$moh" run "${flags[@]}" "${args[@]}" -- - <<<"$PROMPT" >"$results/log.jsonl" || status=$?
         # With no log, no turn began, and the latest changes are another run's.
         if [ -s "$results/log.jsonl" ]; then "$moh" diff >"$results/changes.patch"; fi
         exit "$status"

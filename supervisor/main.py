@@ -1,5 +1,6 @@
 """The entry point: parse the command line, start a worker early, run one command."""
 
+import errno
 import gc
 import os
 import signal
@@ -32,6 +33,8 @@ def _fill_closed_streams() -> None:
 def _run_command() -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _fill_closed_streams()
+    # What the locale cannot spell is escaped, as on stderr.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Cancels as SIGINT does, until an engine listens.
     args = parse(sys.argv[1:])
     try:
@@ -50,6 +53,11 @@ def _run_command() -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
+        return 1
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        tell(f"moh: a write failed: {error.strerror}. Make room, and run it again.")
         return 1
     return code
 

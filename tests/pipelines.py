@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from base64 import b64decode
 from pathlib import Path
 
 import yaml
@@ -18,6 +19,10 @@ PROGRAMS = {
     "moh": f'[ "$1" = doctor ] && [ -z "$WITH_DOCTOR" ] || exec {MOH} "$@"',  # The doctor takes seconds.
     "gh": "echo username=x; echo password=$GH_TOKEN",
 }
+
+
+def _has_job_token(request):
+    return b64decode(request.headers.get("Authorization", "").removeprefix("Basic ")).endswith(f":{JOB_TOKEN}".encode())
 
 
 class Service:
@@ -37,7 +42,7 @@ class Service:
 
         def guarded(body):
             refusal = (401, {"WWW-Authenticate": "Basic"}, "")
-            return lambda request: refusal if private and "Authorization" not in request.headers else body
+            return lambda request: refusal if private and not _has_job_token(request) else body
 
         self.place.host("git update-server-info")
         folder = self.place.project / ".git"
@@ -108,7 +113,7 @@ class GitLab(Service):
     def run(self, name):
         pipeline = yaml.safe_load(RECIPES["moh.yml"])
         env = pipeline[name].get("variables", {}) | {
-            "CI_REPOSITORY_URL": self.publish("shop").replace("//", f"//gitlab-ci-token:{JOB_TOKEN}@"),
+            "CI_PROJECT_URL": self.publish("shop").removesuffix(".git"),
             "CI_JOB_TOKEN": JOB_TOKEN,
             "CI_COMMIT_SHA": self.commit("main"),
             "ANTHROPIC_API_KEY": MODEL_KEY,

@@ -37,7 +37,7 @@ def service(request, scratch, net):  # noqa: F811
 
 def record(service, *replies):
     service.place.record(*replies)
-    service.place.configure(endpoints=[service.place.config["endpoints"][0] | {"prices": {"input": 1, "output": 1}}])
+    service.place.configure(endpoints=[service.place.config["endpoints"][0] | {"prices": {"input": 1, "output": 2000}}])
 
 
 def verdict(passes):
@@ -53,6 +53,25 @@ def outputs(service):
 def test_a_good_review_passes(service):
     record(service, verdict(True))
     assert service.run("review"), service.printed
+
+
+@on_both
+def test_a_review_whose_model_fails_fails(service):
+    record(service, verdict(True))
+    (service.place.root / "replies.jsonl").write_text("")
+    assert not service.run("review")
+    assert json.loads((service.results / "log.jsonl").read_text().splitlines()[-1])["type"] == "error"
+    assert not (service.results / "answer").exists()
+
+
+@pytest.mark.parametrize(
+    ("service", "job"), [(GitLab, ["fix"]), (GitLab, ["upgrade"]), (Kubernetes, [])], indirect=["service"]
+)
+def test_a_run_that_ends_at_its_budget_fails_and_keeps_its_patch(service, job):
+    record(service, FIX, {"text": "Costly. " * 2000})
+    assert not service.run(*job)
+    (patch,) = service.results.glob("*.patch")
+    assert "--max-cost" in service.printed and "+DIVISOR = 100" in patch.read_text()
 
 
 @on_both
@@ -125,6 +144,13 @@ def test_the_action_keeps_the_patch_of_a_run_that_fails(service):
     assert not (service.results / "answer").exists()
     assert not service.run("fix", args="--no-such-flag")
     assert "--no-such-flag" in service.printed and not (service.results / "changes.patch").exists()
+
+
+@on_github
+def test_a_stray_word_among_the_flags_does_not_take_the_prompts_place(service):
+    record(service)
+    assert service.run("fix", args="--max-cost 5 dollars"), service.printed
+    assert "Fix the failing tests." in (service.results / "log.jsonl").read_text()
 
 
 @on_github

@@ -11,6 +11,7 @@ from moh.supervisor.conversations.events import JobStopped, Notice, Rewound, Und
 from moh.supervisor.conversations.journal import Journal
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox.jails import Jails
+from moh.supervisor.sandbox.undo import RECORD_GONE, Patch
 
 _MOST_NAMED = 100
 _QUOTED_CHARACTERS = 80
@@ -28,14 +29,16 @@ class Undoing:
             if undone.id not in self._journal.history.undos:
                 self._journal.record(undone)
 
-    async def diff(self, *, last_turn: bool, stat: bool) -> bytes:
+    async def diff(self, *, last_turn: bool, stat: bool) -> Patch:
         """It changes nothing, so an interrupt need not wait for it."""
-        diff = partial(self._store.diff, self._journal.id, last_turn=last_turn, stat=stat)
+        diff = partial(self._store.diff, self._journal.path, last_turn=last_turn, stat=stat)
         return await trio.to_thread.run_sync(diff, abandon_on_cancel=True)
 
     async def undo(self, *, everything: bool) -> None:
         await self._free_turns(since=0)
         await self._reverse_own_first(partial(self._store.undo, since=0 if everything else None), "undo")
+        if everything and await self._has_lost_changes():
+            raise Failure(RECORD_GONE)
 
     async def redo(self) -> None:
         await self._reverse_own_first(self._store.redo, "redo")
@@ -44,10 +47,15 @@ class Undoing:
         """Only a conversation with no changes of its own reaches for the project's, which may be work in progress."""
         if await self._reverse(partial(reverse, self._journal.id)):
             return
+        if await self._has_lost_changes():
+            raise Failure(f"there is nothing to {verb} in this conversation, and {RECORD_GONE}")
         if self._store.reversals_of(self._journal.id):
             raise Failure(f"there is nothing more to {verb} in this conversation. `moh {verb}` covers the others too.")
         if not await self._reverse(partial(reverse, None)):
-            raise Failure(f"there is nothing to {verb} in this project.")
+            raise await trio.to_thread.run_sync(self._store.nothing_to, f"{verb} in this project")
+
+    async def _has_lost_changes(self, since: int = 0) -> bool:
+        return await trio.to_thread.run_sync(self._store.has_lost_changes, self._journal.path, since)
 
     async def _reverse(self, reverse: Callable[[], list[Undone]]) -> bool:
         """Returns whether it found a turn. Once begun, it is not interrupted."""
@@ -95,6 +103,8 @@ class Undoing:
             await self._reverse(undo)  # The first may only have finished another undo, which a kill left half done.
         else:
             self._journal.record(Notice("undo holds no change that was made since that message"))
+        if await self._has_lost_changes(since):
+            self._journal.record(Notice(RECORD_GONE))
 
     def _rewind_conversation(self, message: UserMessage) -> None:
         history = self._journal.history

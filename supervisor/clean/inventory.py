@@ -24,7 +24,9 @@ from moh.supervisor.sandbox.scratch import SCRATCH_NAME, scratch_parent
 from moh.supervisor.settings.values import Folders
 
 DISCARDED = ".moh-removed-"  # Begins the name of a folder while it is being removed.
-_KEYED = re.compile(rf"([0-9a-f]{{{layout.KEY_LENGTH}}})(?:[-.].*)?")
+_KEY = f"[0-9a-f]{{{layout.KEY_LENGTH}}}"
+_KEYED = re.compile(rf"({_KEY})(?:-mcp-[0-9a-f]+|\.agent)?(?:\.owner|\.seeds|\.draft)?")
+_PROJECT_FILE = re.compile(rf"(?:{_KEY}-)?({_KEY})")
 _SURVEY = re.compile(r"[0-9a-f]{64}\.folders(?:\.\d+)?")
 _LONGEST_DOCTOR_SECONDS = 3600
 
@@ -101,8 +103,8 @@ def _small_files(state: str, uses: ProjectUses) -> Iterator[Kept]:
         if _SURVEY.fullmatch(file.name):
             yield _kept(file, KeptKind.OTHER, {file.name[: layout.KEY_LENGTH]}, uses)
     for file in entries_in(f"{state}/{PROJECTS}"):
-        if _KEYED.fullmatch(file.name):
-            yield _kept(file, KeptKind.OTHER, {file.name.rpartition("-")[2]}, uses)
+        if found := _PROJECT_FILE.fullmatch(file.name):
+            yield _kept(file, KeptKind.OTHER, {found[1]}, uses)
 
 
 def _own_folders(parent: str, name: re.Pattern[str]) -> Iterator[tuple[os.DirEntry[str], re.Match[str]]]:

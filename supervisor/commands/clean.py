@@ -30,9 +30,9 @@ _LOSSES = {
 def main(args: Namespace) -> int:
     try:
         return _clean(args)
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        if error.filename is None:  # As when stdout is closed or full.
+            raise
         raise Failure(
             f"cannot read {error.filename}: {error.strerror}. Mend that, and run `moh clean` again."
         ) from None

@@ -23,6 +23,8 @@ def _prompt(words: list[str]) -> str:
     data = os.fsencode(" ".join(words))
     if words[-1:] == ["-"]:
         piped = sys.stdin.buffer.read(len(BOM_UTF8) + MAX_PROMPT + 1).removeprefix(BOM_UTF8)
+        if not piped.strip():
+            raise UsageError("stdin is empty, though the prompt ends with -. Check the command that feeds it.")
         data = data.removesuffix(b" -") + b"\n\n" + piped if words[1:] else piped
     if len(data) > MAX_PROMPT:
         raise UsageError(f"the prompt is over {MAX_PROMPT >> 20} MB. Put the text in a file, and name the file.")

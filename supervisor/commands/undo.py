@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 
 from moh.supervisor.agent.opening import opening
-from moh.supervisor.conversations import changes, store
+from moh.supervisor.conversations import changes, layout, store
 from moh.supervisor.conversations.events import Undone
 from moh.supervisor.conversations.log import Log
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox.project_lock import ProjectLock
-from moh.supervisor.sandbox.undo import WHY_GONE, UndoStore
+from moh.supervisor.sandbox.undo import RECORD_GONE, UndoStore
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.project import find_project, working_folder
 from moh.supervisor.settings.system import SYSTEM_POLICY, read_policy
@@ -27,12 +27,17 @@ def main(args: Namespace) -> int:
     with closing(ProjectLock(state, project)):
         chosen = store.find(state, project, args.query, commands=True) if args.query else None
         undo_store = UndoStore(state, project)
-        if turns := undo_store.undo(chosen.id if chosen else None, since=0 if args.all else None):
-            return report(turns, project, cwd)
-        nothing = f"there is nothing to undo in {'that conversation' if chosen else project}."
-        if any(map(undo_store.has_lost_changes, [chosen.path] if chosen else store.every_log(state, project, None))):
-            raise Failure(f"{nothing} The record of earlier changes is gone: {WHY_GONE}.")
-        raise Failure(nothing)
+        turns = undo_store.undo(chosen.id if chosen else None, since=0 if args.all else None)
+        if not turns and chosen:
+            raise undo_store.nothing_to("undo in that conversation", chosen.path)
+        if not turns:
+            raise undo_store.nothing_to(f"undo in {project}")
+        code = report(turns, project, cwd)
+        if args.all:
+            logs = (log for log in store.every_log(state, project, None) if layout.id_of(log) == turns[0].conversation)
+            if any(map(undo_store.has_lost_changes, logs)):
+                raise Failure(RECORD_GONE)
+        return code
 
 
 def _remake_removed_project(state: str, named: str) -> str | None:

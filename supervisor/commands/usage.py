@@ -36,6 +36,7 @@ def main(args: Namespace) -> int:
     if args.report == "export":
         entries = _entries(args, (ModelCall, ToolResult, Fallback), skipped)
         write = export.write_jsonl if args.json or args.format == "jsonl" else export.write_csv
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         write((export.row_for(*entry) for entry in entries), sys.stdout)
         return 0
 

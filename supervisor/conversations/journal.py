@@ -23,6 +23,10 @@ class Journal:
         for event in past:
             self.history.add(event)
 
+    @property
+    def path(self) -> str:
+        return self._log.path
+
     def add(self, event: E) -> E:
         """Returns the event as it was saved, with no key in it. Raises LogFailure if it could not be."""
         if subagent := self._subagents.get(getattr(event, "call_id", None)):  # The gate and the jails know only the id.

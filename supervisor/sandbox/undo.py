@@ -17,6 +17,7 @@ from msgspec import DecodeError, Struct, json
 from moh.supervisor.conversations.events import ChangedFile, FilesChanged, LeftFile, Undone, nanoseconds
 from moh.supervisor.conversations.layout import id_of, key_of
 from moh.supervisor.conversations.reading import readable_events
+from moh.supervisor.conversations.store import every_log
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox import git
 from moh.supervisor.sandbox.locks import is_locked, locked
@@ -30,7 +31,10 @@ from moh.worker.protocol.steps import Failed
 from moh.worker.protocol.undo import REVERSAL_REPORT, SPARE_COPY, Diff, Diffed, Reverse, Reversed, TurnReversed
 
 MAX_TURNS = 1000
-WHY_GONE = "`moh clean` removes such records, and so does the limit sandbox.limits.undoMb"
+RECORD_GONE = (
+    "the record of earlier changes is gone: `moh clean` removes such records, "
+    "and so does the limit sandbox.limits.undoMb."
+)
 M = TypeVar("M", bound=Message)
 
 
@@ -46,6 +50,11 @@ def shown(project: str, path: str) -> str:
     return path.removeprefix(f"{project.rstrip('/')}/") or "./"
 
 
+class Patch(Struct, frozen=True):
+    text: bytes
+    why_partial: str | None  # For the person, if changes that belong in it are no longer kept.
+
+
 class _Measured(Struct, frozen=True, array_like=True):
     mtime: int  # Of the turn's folder.
     size: int
@@ -53,7 +62,7 @@ class _Measured(Struct, frozen=True, array_like=True):
 
 class UndoStore:
     def __init__(self, state: str, project: str) -> None:
-        self._project, self._all = project, f"{state}/undo"
+        self._state, self._project, self._all = state, project, f"{state}/undo"
         # A store is named for its project's first path. A link that is named for the folder finds it after a rename.
         self._names = [f"{self._all}/{key_of(project)}"]
         with suppress(OSError):  # A turn has removed the project.
@@ -83,13 +92,15 @@ class UndoStore:
         order = Reverse(self.create(), self._project, identity(self._project), redo, conversation, since)
         return [self._as_event(turn) for turn in _ask(UNDO_PROGRAM, order, Reversed).turns]
 
-    def diff(self, conversation: str, *, last_turn: bool, stat: bool) -> bytes:
-        """What the conversation's turns changed, less those that are undone. It blocks."""
+    def diff(self, log: str, *, last_turn: bool, stat: bool) -> Patch:
+        """What the turns of that log's conversation changed, less those that are undone. It blocks."""
         place = self.create(), self._project, identity(self._project), git.work_tree_of(self._project)
         with open(os.memfd_create("patch"), "rb") as patch:
-            _ask(DIFF_PROGRAM, Diff(*place, conversation, last_turn, stat), Diffed, patch.fileno())
+            _ask(DIFF_PROGRAM, Diff(*place, id_of(log), last_turn, stat), Diffed, patch.fileno())
             patch.seek(0)
-            return patch.read()
+            text = patch.read()
+        is_partial = not (last_turn and text) and self.has_lost_changes(log)
+        return Patch(text, RECORD_GONE if is_partial else None)
 
     def _as_event(self, turn: TurnReversed) -> Undone:
         left = tuple(LeftFile(shown(self._project, path), why) for path, why in turn.left)
@@ -106,11 +117,17 @@ class UndoStore:
         told = {report.batch for _, report in reports if report.files}
         return [self._as_event(each) for _, each in reports if each.files or each.left or each.batch not in told]
 
-    def has_lost_changes(self, log: str) -> bool:
-        """Whether that log tells of a change from before the oldest of its turns that is still kept."""
+    def has_lost_changes(self, log: str, since: int = 0) -> bool:
+        """Whether the log tells of a change, from that time on, that is older than all of its turns that are kept."""
         events = readable_events(log, lambda _: None)
-        first = next((event for event in events if isinstance(event, FilesChanged) and event.files), None)
-        return first is not None and not any(began <= nanoseconds(first.ts) for began, _ in self._turns(id_of(log)))
+        times = (nanoseconds(event.ts) for event in events if isinstance(event, FilesChanged) and event.files)
+        first = next((changed for changed in times if changed >= since), None)
+        return first is not None and not any(began <= first for began, _ in self._turns(id_of(log)))
+
+    def nothing_to(self, what: str, log: str | None = None) -> Failure:
+        """For an undo or a redo that found no turn in that log's conversation, or in the project. It blocks."""
+        is_lost = any(map(self.has_lost_changes, [log] if log else every_log(self._state, self._project, None)))
+        return Failure(f"there is nothing to {what}{f', and {RECORD_GONE}' if is_lost else '.'}")
 
     def _turns(self, conversation: str) -> list[tuple[int, str]]:
         """When each began, and its folder."""

@@ -11,7 +11,7 @@ from moh.supervisor.clients.interface.reader import Reader
 from moh.supervisor.clients.interface.session import Session, Submission
 from moh.supervisor.conversations.events import UserMessage
 from moh.supervisor.conversations.store import LONGEST_TITLE
-from moh.supervisor.errors import UsageError
+from moh.supervisor.errors import Failure, UsageError
 
 if TYPE_CHECKING:
     from moh.supervisor.agent.engine import Engine
@@ -23,13 +23,14 @@ async def diff(session: Session, engine: Engine, argument: str) -> None:
         raise UsageError("/diff takes only --turn and --stat.")
     patch = await engine.undoing.diff(last_turn="turn" in flags, stat="stat" in flags)
     whose = "the last turn" if "turn" in flags else "this conversation"
-    if patch:
+    if patch.text:
         name = f"what {whose} changed"
-        session.screen.open(Reader([name], name, lambda _, width: patch_rows(patch, width), session.screen.close))
-    elif "stat" in flags:
-        session.transcript.say(f"no changes from {whose}")
-    else:
-        session.transcript.say(f"no changes from {whose} to files that git would track. /diff --stat names any others.")
+        session.screen.open(Reader([name], name, lambda _, width: patch_rows(patch.text, width), session.screen.close))
+    if patch.why_partial:
+        raise Failure(patch.why_partial)
+    if not patch.text:
+        untracked = "" if "stat" in flags else " to files that git would track. /diff --stat names any others."
+        session.transcript.say(f"no changes from {whose}{untracked}")
 
 
 async def undo(session: Session, engine: Engine, argument: str) -> None:

@@ -110,3 +110,22 @@ async def test_a_rewind_names_the_files_of_turns_that_undo_no_longer_holds(here)
         await talk.engine.rewind(talk.engine.requests[0], files=True, conversation=False)
         assert isinstance(notice := talk.events[-1], Notice)
         assert notice.text == "files that may differ from then: a"
+
+
+async def test_a_conversation_whose_record_is_gone_says_so_and_leaves_others_turns_alone(here):
+    async with conversation(here, "--allow", "bash") as talk:
+        await talk.do(bash("touch a"))
+    assert here.moh("clean", "--yes").returncode == here.exec("touch others").returncode == 0
+    async with conversation(here, "--allow", "bash", resume="") as talk:
+        undoing = talk.engine.undoing
+        with pytest.raises(Failure, match="nothing to undo in this conversation, and the record"):
+            await undoing.undo(everything=False)
+        await talk.do(bash("touch b"))
+        assert (await undoing.diff(last_turn=False, stat=False)).why_partial
+        assert not (await undoing.diff(last_turn=True, stat=False)).why_partial
+        with pytest.raises(Failure, match="`moh clean`"):
+            await undoing.undo(everything=True)
+        for message, notices in (talk.engine.requests[1], 0), (talk.engine.requests[0], 1):
+            await talk.engine.rewind(message, files=True, conversation=True)
+            assert sum(isinstance(e, Notice) and "`moh clean`" in e.text for e in talk.events) == notices
+    assert here.host("ls") == "a\nothers\n"

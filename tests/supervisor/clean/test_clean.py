@@ -119,6 +119,22 @@ def test_undo_diff_and_resume_say_what_is_gone(place):
     assert "`moh clean` removed conversations" in place.moh("run", "go", "--resume").stderr
 
 
+def test_undoing_all_says_that_it_did_not_reach_all(place):
+    place.run([call("write", path="one", content="1")], "--allow", "write")
+    clean(place, "--yes")
+    place.run([call("write", path="two", content="2")], "--resume", "--allow", "write")
+    done = place.moh("undo", "--all")
+    assert done.returncode == 1 and "two" in done.stdout and "`moh clean`" in done.stderr
+
+
+def test_the_persons_own_copies_stay(place):
+    place.exec("touch file")
+    place.host('for d in "$MOH_HOME"/{cache/homes,state/undo}/????????????????; do cp -r $d{,.bak}; mkdir $d-old; done')
+    clean(place, "--yes")
+    left = [*names(place, "cache/homes/*"), *names(place, "state/undo/[0-9a-f][0-9a-f]*")]
+    assert [name[-4:] for name in left] == ["-old", ".bak"] * 2
+
+
 def test_days_spare_a_project_in_recent_use_but_not_its_old_conversations(place):
     place.host("git init -q ../other")
     other = place.root / "other"

@@ -99,6 +99,13 @@ def test_the_prompt_from_stdin_and_resume(place):
     assert (events(second)[0]["id"], events(second, "user_message")[0]["text"]) == (events(first)[0]["id"], "more")
 
 
+@pytest.mark.parametrize("piped", ["", "\ufeff\r\n"])
+def test_a_last_dash_with_nothing_on_stdin_is_wrong_use(place, piped):
+    place.record()
+    done = place.moh("run", "review", "-", input=piped)
+    assert (done.returncode, done.stdout) == (2, "") and "stdin is empty" in done.stderr
+
+
 def test_several_words_are_one_prompt_and_a_last_dash_adds_stdin(place):
     place.record()
     assert events(place.moh("run", "fix", "a", "-", "b"), "user_message")[0]["text"] == "fix a - b"

@@ -176,3 +176,11 @@ def test_diff_is_coloured_safe_and_cut_short(place, start):
     close()
     read("/diff --stat", "long")
     assert "@@" not in terminal.text
+
+
+def test_diff_says_that_the_record_is_gone(place, start):
+    place.run([call("write", path="a", content="1")], "--allow", "write")
+    place.moh("clean", "--yes")
+    terminal = start("--resume")
+    terminal.say("/diff")
+    terminal.see("the record of earlier changes is gone")
