@@ -2,7 +2,7 @@
 
 Only names that moh gives are listed, and only in the folders below. So these never are: consent and remembered denies,
 saved rules, MCP tools' descriptions, and the record of which secret files git tracked. Without any of them, moh would
-hold commands to less than before.
+hold commands to less than before. Nor is a folder in which the person has made a project.
 """
 
 import os
@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import StrEnum
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -56,7 +57,7 @@ def inventory(own: Folders) -> list[Kept]:
     wrapped = (f"{agent.path}/homes" for agent in entries_in(f"{own.cache}/wrapped"))
     homes = {f"{own.cache}/homes": KeptKind.HOME} | dict.fromkeys(wrapped, KeptKind.AGENTS)
     undo = f"{own.state}/undo"
-    return [
+    found = [
         *(kept for folder, kind in homes.items() for kept in _keyed(entries_in(folder), kind, uses)),
         *_keyed([*entries_in(f"{undo}/by-folder"), *entries_in(undo)], KeptKind.UNDO, uses),
         *_conversations(own.state, uses),
@@ -64,6 +65,9 @@ def inventory(own: Folders) -> list[Kept]:
         *_scratch(),
         *_left_by_kills(own, [*homes, undo, own.cache, own.state, scratch_parent()], uses),
     ]
+    projects = (Path(project) for project in uses.projects() if os.path.isdir(project))
+    holding_projects = {str(folder) for project in projects for folder in (project, *project.parents)}
+    return [kept for kept in found if kept.path not in holding_projects]
 
 
 def _kept(entry: os.DirEntry[str], kind: KeptKind, keys: set[str], uses: ProjectUses) -> Kept:

@@ -88,5 +88,8 @@ class ProjectUses:
     def of(self, keys: Iterable[str]) -> ProjectUse:
         return _combined([ProjectUse(), *(self._by_key[key] for key in sorted(keys) if key in self._by_key)])
 
+    def projects(self) -> set[str]:
+        return {use.project for use in self._by_key.values()}
+
     def any_is_running(self) -> bool:
         return any(use.is_running for use in self._by_key.values())

@@ -21,7 +21,8 @@ from moh.supervisor.conversations.reading import LONGEST_LINE, decoded, events_a
 from moh.supervisor.errors import UsageError
 
 NO_EVENTS = "it holds no whole event of moh's"
-_SIGN_OF_A_LOG = re.compile(rb'"type": ?"session_start"|,"prev":"[0-9a-f]{64}","hash":"')
+# A run's first event, or a link of the chain. Other programs have events called session_start too.
+_SIGN_OF_A_LOG = re.compile(rb'"resumed": ?(?:true|false), ?"schemaVersion"|,"prev":"[0-9a-f]{64}","hash":"')
 _TYPE = re.compile(('"type": ?"(?:%s)"' % "|".join(kind.__struct_config__.tag for kind in get_args(Event))).encode())  # noqa: UP031
 _ADDED_BY_KUBECTL = re.compile(
     rb"(\[pod/\S+\] )?(?:\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]{5}) )?"
@@ -110,7 +111,7 @@ def _is_log(path: str) -> bool:
 
 def require_place(top: str) -> None:
     if not (os.path.isdir(top) or os.path.isfile(top)):
-        raise UsageError(f"there is no folder or file {top!r}. Give --from the folder that holds the logs.")
+        raise UsageError(f"{top!r} is no folder or regular file. Give --from the folder that holds the logs.")
 
 
 def logs_under(top: str, on_error: Callable[[OSError], None]) -> Iterator[str]:

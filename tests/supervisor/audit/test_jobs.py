@@ -55,6 +55,13 @@ def commands(place, *flags):
     return [entry["what"] for run in json.loads(done.stdout) for entry in run["entries"]], done.stderr
 
 
+def test_a_patch_with_another_programs_events_is_no_log(place, jobs):
+    put(place.outside, "0.jsonl", stdout(jobs.one))
+    put(place.outside, "0.patch", [b'+    track({"type": "session_start"})\n'])
+    done = place.moh("audit", "--from", place.outside, "--verify")
+    assert (done.returncode, done.stdout) == (0, "Logs: 1 intact.\n")
+
+
 def test_jobs_are_read_together_and_each_run_once(place, jobs):
     put(place.outside, "a/b/pod-0", [b"Cloning into 'x'...\n"] * 500 + jobs.one + [b'{"type":"error"}\n{\n'])
     put(place.outside, "pod-1.txt", jobs.two + jobs.resumed)

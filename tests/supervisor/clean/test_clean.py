@@ -135,6 +135,13 @@ def test_the_persons_own_copies_stay(place):
     assert [name[-4:] for name in left] == ["-old", ".bak"] * 2
 
 
+def test_a_project_in_an_abandoned_scratch_folder_stays(place):
+    (project := Path(place.env["TMPDIR"], "moh-0000.00000000/clone")).mkdir(parents=True)
+    assert place.exec("touch work", cwd=project).returncode == 0
+    clean(place, "--yes")
+    assert (project / "work").exists() and not names(place, "cache/homes/*")
+
+
 def test_days_spare_a_project_in_recent_use_but_not_its_old_conversations(place):
     place.host("git init -q ../other")
     other = place.root / "other"
