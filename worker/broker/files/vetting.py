@@ -192,15 +192,18 @@ class Vetting:
         return runner in self._removed or any(draft.runner == runner for draft in self._drafts)
 
     def end(self, runner: int) -> list[str]:
-        """Drops the command's drafts, and puts back what it removed to make way for them. Returns their paths."""
-        self._refused.pop(runner, None)
+        """Drops the command's drafts, and puts back what it removed to make way for them.
+
+        Returns their paths, but for that of a refused one, which has been reported.
+        """
+        refused = self._refused.pop(runner, None)
         removed, drafts = self._removed.pop(runner, {}), [each for each in self._drafts if each.runner == runner]
         for draft in drafts:
             self._drop(draft)
             with suppress(OSError), entry_at(draft.path) as target:
                 if target.stat is None and (old := removed.get(draft.path)):
                     self._write(runner, target, old.content, old.mode)
-        return [draft.path for draft in drafts]
+        return [draft.path for draft in drafts if draft.path != refused]
 
     def _drop(self, draft: _Draft) -> None:
         self._drafts.remove(draft)

@@ -24,6 +24,7 @@ def test_a_refused_draft_ends_the_command_and_the_edit_survives(anywhere, comman
     anywhere.host(EDITED)
     done = anywhere.exec(f"{command}; touch went-on")
     assert done.returncode == 126 and "was not saved" in done.stderr, done.stderr
+    assert "ended before" not in done.stderr
     assert anywhere.host(holder).endswith("20\nmine\n")
     assert anywhere.host(LEFT) == ""
 
