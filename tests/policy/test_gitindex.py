@@ -23,3 +23,16 @@ def test_an_index_is_read_as_git_wrote_it_and_a_damaged_one_raises_nothing(place
         damaged = bytearray(data[: chance.randint(12, len(data))])
         damaged[chance.randrange(4, len(damaged))] = chance.randrange(256)
         assert not Index(bytes(damaged)).has_name(b".env.local")
+
+
+@pytest.mark.parametrize("hashes", ["sha1", "sha256"])
+def test_what_is_staged_leaves_out_times_and_is_unknown_in_a_split_index(place, hashes):
+    def staged_after(script):
+        place.host(script)
+        return Index((place.project / ".git/index").read_bytes()).staged()
+
+    first = staged_after(f"rm -r .git; git init -q --object-format={hashes}; echo 1 >a; git add a")
+    assert list(first) == [b"a"]
+    assert staged_after("touch -d 2001-01-01 a; git add a") == first
+    assert staged_after("chmod +x a; git add a") != first
+    assert staged_after("git update-index --split-index") is None

@@ -28,7 +28,7 @@ from moh.worker.launcher import CONTROL_FD
 from moh.worker.protocol import frames
 from moh.worker.protocol.steps import Failed
 from moh.worker.protocol.undo import NOT_SHOWN, Diff, Diffed
-from moh.worker.record import git, states
+from moh.worker.record import states
 from moh.worker.undo import recorded
 from moh.worker.undo.arrivals import Arrivals
 from moh.worker.undo.recorded import Generation, UndoFailure
@@ -113,7 +113,7 @@ def _lines(order: Diff) -> Iterator[bytes]:
         return (gone[path].read() or b"") if path in gone else _content_of(path)
 
     indexes = _indexes(order, generations)
-    tracked = {name for index in indexes for name in git.index_entries(index) or ()}  # git ignores none of these.
+    tracked = {name for index in indexes for name in Index(index).staged() or ()}  # git ignores none of these.
     ignores, first_index = Ignores(tree.top, tree.excludes, tracked, read_ignore_file), Index(indexes[0])
     pairs = (part for pair in whole for part in _split(pair, ignores))
     ignored: Counter[str] = Counter()

@@ -1,20 +1,19 @@
-"""What the record needs to know of git's folders (see gitrepository-layout(5) and gitformat-index(5))."""
+"""What the record needs to know of git's folders (see gitrepository-layout(5))."""
 
 import os
 import re
-import struct
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
 
 from moh.policy.fence import within
+from moh.policy.gitindex import Index
 from moh.worker.process.trees import tree
 from moh.worker.record import states
 from moh.worker.record.undolog import Refs, Staged, UndoLog
 
 _OBJECT = re.compile(r"/(?:modules/.+/)?(?:lfs/)?objects(?:/(?!info/)|\Z)")
 _INDEX = re.compile(r"/(?:(?:modules|worktrees)/.+/)?index\Z")
-_EXTENDED = 0x4000
 
 
 def git_dir_of(path: str, known: Sequence[str]) -> str | None:
@@ -88,42 +87,5 @@ def refs_digest(git_dir: str, known: Sequence[str]) -> bytes:
 
 
 def stage_the_same(index: bytes | None, other: bytes | None) -> bool:
-    entries = index_entries(index)
-    return entries is not None and entries == index_entries(other)
-
-
-def index_entries(index: bytes | None) -> dict[bytes, bytes] | None:
-    """What is staged under each name, without the times and inodes that `git status` refreshes. None if unknown."""
-    if index and index.startswith(b"DIRC"):
-        for hash_size in (20, 32):
-            with suppress(ValueError, IndexError, struct.error):
-                return _entries(index, hash_size)
-    return None
-
-
-def _entries(index: bytes, hash_size: int) -> dict[bytes, bytes]:
-    version, count = struct.unpack_from("!2I", index, 4)
-    entries: dict[bytes, bytes] = {}
-    at, name = 12, b""
-    for _ in range(count):
-        start, at = at, at + 40 + hash_size
-        (flags,) = struct.unpack_from("!H", index, at)
-        at += 4 if flags & _EXTENDED else 2
-        staged = index[start + 24 : start + 28] + index[start + 40 : at]  # Its mode, object and flags.
-        if version == 4:  # A name is the last one less some bytes, and then new ones.
-            dropped = -1
-            while True:
-                dropped, at = (dropped + 1 << 7) | index[at] & 0x7F, at + 1
-                if not index[at - 1] & 0x80:
-                    break
-            end = index.index(0, at)
-            name, at = name[: len(name) - dropped] + index[at:end], end + 1
-        else:
-            end = index.index(0, at)
-            name, at = index[at:end], start + (end - start + 8) // 8 * 8
-        if min(len(name), 0xFFF) != flags & 0xFFF:
-            raise ValueError("not an index with hashes of this size")
-        entries[name] = entries.get(name, b"") + staged  # In a conflict a name has several.
-    if index[at : at + 4] == b"link":  # A split index keeps most entries in another file.
-        raise ValueError("the index is split")
-    return entries
+    staged = Index(index or b"").staged()
+    return staged is not None and staged == Index(other or b"").staged()
