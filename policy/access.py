@@ -141,6 +141,16 @@ class FilePolicy:
             return Denial(Cause.UNREADABLE, rule)
         return None
 
+    def is_installed_from(self, name: str, source: str) -> bool:
+        """For two names of one file. A deny such as `*.pem` must not close a package cache by a dependency's name."""
+        fence = self.fence
+        return within(source, fence.private_home) and obeyed.is_in_dependencies(name.removeprefix(fence.project))
+
+    def holds_a_root(self, folder: str) -> bool:
+        """Whether the project, the private home or scratch space would go along, were this folder moved or removed."""
+        roots = (self.fence.project, self.fence.private_home, self.fence.private_tmp)
+        return self.bounds.fenced and any(within(root, folder) for root in roots) and not self._is_granted(folder)
+
     def move_needs_walk(self, old: str, new: str) -> bool:
         """Whether moving this folder could be refused for something in it, so that each entry must be judged."""
         return self.rules.bars_reading or self.rules.bars_writing or self.move_can_arm(old, new)

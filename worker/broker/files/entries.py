@@ -117,6 +117,8 @@ class Entries:
                 raise failure(errno.ENOENT)
             if entry.kind == stat.S_IFLNK or not self._guard.is_plainly_changeable(entry):
                 self._require_removal(call, entry, is_rmdir=bool(is_rmdir))
+            if is_rmdir:
+                self._guard.require_movable(entry)
             with self._guard.recording.changing(call, entry, How.REMOVE):
                 (os.rmdir if is_rmdir else os.unlink)(entry.name, dir_fd=entry.folder)
             self._guard.links.removed(entry)

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from moh.policy.access import Access, Cause, Denial, File, FileKind, FilePolicy, Use
-from moh.policy.fence import Fence, within
+from moh.policy.fence import Fence, Zone, within
 from moh.worker.broker.asks import Asks
 from moh.worker.broker.files import bare
 from moh.worker.broker.files.asked import AskedFiles
@@ -64,7 +64,7 @@ class FileGuard:
         self._rules, self._lookup, self._runners = plan.rules, lookup, runners
         self.policy = FilePolicy(plan.rules, plan.fence, restrictions.bounds)
         self.shared = SharedFolders(restrictions.shared, restrictions.bounds)
-        self.links = HardLinks(plan.fence.project)
+        self.links = HardLinks(plan.fence.project, lambda path: self.policy.rules.may_deny("read", (path,)))
         self._inspections, self._openings = inspections, openings
         self._fence, self._protecting = plan.fence, threading.Lock()  # The fence as the supervisor last gave it.
         self._link_targets: dict[str, str] = {}  # Of the protected links that commands made unasked.
@@ -91,7 +91,6 @@ class FileGuard:
     def _renew_policy(self) -> None:
         fence = replace(self._fence, named=(*self._fence.named, *self._link_targets.values()))
         self.policy = FilePolicy(self._rules, fence, self.policy.bounds)
-        self.links.forget()  # A command may have linked a file that is protected only now.
 
     def require(self, call: Syscall, use: Use, target: Resolved) -> None:
         """Raises the refusal, or Wait if the person is to be asked."""
@@ -160,7 +159,8 @@ class FileGuard:
         self._require(use, self._file(call, target, is_cleared=is_cleared), call if may_ask else None)
         if use is Use.READ and self.policy.rules.bars_reading:
             for name in self._other_names(call, target):
-                self._require(use, File(name))
+                if not self.policy.is_installed_from(name, target.path):
+                    self._require(use, self._linked(name))
 
     def created(self, call: Syscall, target: Resolved) -> None:
         """After a command made a new file under this name."""
@@ -195,6 +195,8 @@ class FileGuard:
             self._require_by_policy(call, Use.REROUTE, old)
             self._require_by_policy(call, Use.REROUTE, new)
         if old.kind == stat.S_IFDIR:
+            self.require_movable(old)
+            self.require_movable(new)
             self.shared.require_all_ours(old.path)
             self._require_contents_move(call, old.path, new.path)
             self.asked.require_contents_move(call, old.path, new.path)
@@ -205,6 +207,11 @@ class FileGuard:
         # Only a plain file that takes a file's place is an edit of it.
         arriving = {stat.S_IFDIR: FileKind.FOLDER, stat.S_IFREG: new.file_kind}.get(old.kind or 0, FileKind.MISSING)
         self.inspected.require_for_name(call, Use.PLACE, File(new.path, arriving))
+
+    def require_movable(self, folder: Resolved) -> None:
+        """With or without a view, the jail's own folders stay in place as mount points do."""
+        if self.policy.holds_a_root(folder.path):
+            raise failure(errno.EBUSY)
 
     def _require_contents_move(self, call: Syscall, old: str, new: str) -> None:
         for root in self.policy.bounds.having(Access.NONE, Access.READ):
@@ -247,13 +254,12 @@ class FileGuard:
     def _names_to_change(self, call: Syscall, use: Use, target: Resolved) -> list[str] | None:
         """A hard-linked file's names, if all may be changed. None if this one must first get a copy of its own."""
         assert target.stat
-        if not self.links.are_foreign(target):
-            return self.links.own_names(call, target)
         names = self._other_names(call, target)
-        self.secret.require_read(call, target)
+        if self.links.are_foreign(target):
+            self.secret.require_read(call, target)
         for name in names:  # A copy would be a way to read it.
-            self._require(Use.READ, File(name))
-        all_allowed = not any(self._denial(use, File(name)) for name in names)
+            self._require(Use.READ, self._linked(name))
+        all_allowed = not any(self._denial(use, self._linked(name)) for name in names)
         if all_allowed and (len(names) == target.stat.st_nlink or not self.policy.bounds.fenced):
             return names
         can_copy = target.stat.st_uid == os.geteuid() and os.access(os.path.dirname(target.path), os.W_OK)
@@ -263,10 +269,14 @@ class FileGuard:
         return None
 
     def _other_names(self, call: Syscall, target: Resolved) -> list[str]:
-        """The file's names in the project, its own among them, if it has several that no command made."""
-        if target.stat and has_other_names(target) and within(target.path, self.policy.fence.project):
-            return self.links.names_in_project(call, target.stat) if self.links.are_foreign(target) else []
-        return []
+        """The names that are known of a hard-linked file. The system's are worth no survey of the project."""
+        if not has_other_names(target):
+            return []
+        return self.links.names(call, target, may_survey=self.policy.fence.zone(target.path) is not Zone.OUTSIDE)
+
+    def _linked(self, name: str) -> File:
+        """For one of `_other_names`. In a shared folder, only those that commands made are known."""
+        return File(name, access=Access.WRITE if self.shared.holds(name) else None)
 
     def _is_a_tools_draft(self, call: Syscall, use: Use, target: Resolved) -> bool:
         """A file tool writes a draft and renames it. The draft is judged by the name that it is then given."""

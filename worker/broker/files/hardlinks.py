@@ -1,7 +1,7 @@
 """Finding a file's other names.
 
-A command can link only files that it may change, to names that it may make, so the links that commands made need
-no second look. Those that the person made, as uv and pnpm do, can join a file of the project to any other.
+The names that this jail's commands gave a file are noted as they are made. Any others, which the person or an earlier
+run made, as uv and pnpm do, can join a file of the project to any other. Those in the project are found by a survey.
 """
 
 import os
@@ -9,7 +9,7 @@ import stat
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from moh.policy.fence import within
@@ -40,12 +40,12 @@ def _after(moves: list[tuple[Resolved, Resolved]], name: str) -> str:
 
 
 class HardLinks:
-    def __init__(self, project: str) -> None:
-        self._project = project
+    def __init__(self, project: str, may_be_denied: Callable[[str], bool]) -> None:
+        self._project, self._may_be_denied = project, may_be_denied
         self._own: dict[kernel.Identity, list[str]] = {}  # A file's names as commands gave them. Some may be old.
         self._bearers: dict[str, kernel.Identity] = {}  # The file that was last given each of those names.
         self._index = SubtreeIndex()  # Of the same names.
-        self._names: dict[int, list[str]] = {}  # By inode, for the files that have several names in the project.
+        self._names: dict[int, list[str]] = {}  # By inode, for the files that have several names, or a denied one.
         self._surveyed = self._next_survey = 0.0
         self._surveying = threading.Lock()
 
@@ -55,11 +55,13 @@ class HardLinks:
             return False
         return len(self._own.get(kernel.identity(target.handle), ())) < target.stat.st_nlink
 
-    def own_names(self, call: Syscall, target: Resolved) -> list[str]:
-        """Of a file whose names commands made."""
+    def names(self, call: Syscall, target: Resolved, *, may_survey: bool) -> list[str]:
+        """All of the file's names if commands made them, and else those that a survey shows."""
         assert target.stat
-        names = [name for name in self._own.get(kernel.identity(target.handle), ()) if _still_has(name, target.stat)]
-        return names if len(set(names)) == target.stat.st_nlink else self.names_in_project(call, target.stat)
+        own = {name for name in self._own.get(kernel.identity(target.handle), ()) if _still_has(name, target.stat)}
+        if len(own) == target.stat.st_nlink:
+            return sorted(own)
+        return self._names_in_project(call, target.stat) if may_survey else []
 
     def added(self, source: Resolved, name: str) -> None:
         """After a command gave the file one more name."""
@@ -74,7 +76,7 @@ class HardLinks:
             self._bearers[name] = identity
             self._index.add(name)
         if len(self._bearers) > _MAX_OWN_NAMES:
-            self.forget()
+            self._own, self._bearers, self._index = {}, {}, SubtreeIndex()
 
     def removed(self, target: Resolved) -> None:
         """After a command took this name from the file."""
@@ -90,14 +92,11 @@ class HardLinks:
             affected = {kernel.identity(file.handle) for file, _ in moves if has_other_names(file)}
         for identity in affected:
             if identity and (names := self._own.get(identity)):
-                names[:] = [_after(moves, name) for name in names]  # In place, so that a `forget` meanwhile holds.
+                names[:] = [_after(moves, name) for name in names]
                 self._add_to_index(identity, names)
 
-    def forget(self) -> None:
-        self._own, self._bearers, self._index = {}, {}, SubtreeIndex()
-
-    def names_in_project(self, call: Syscall, status: os.stat_result) -> list[str]:
-        """Empty for a file with one name there. It may make the call wait for a survey of the project."""
+    def _names_in_project(self, call: Syscall, status: os.stat_result) -> list[str]:
+        """Empty for a file with one name there, unless a rule may deny that. The call may wait for a survey."""
         listed = self._names.get(status.st_ino, [])
         names = [name for name in listed if _still_has(name, status)]
         # A new link changes the file's ctime, which some file systems keep only to the second.
@@ -111,8 +110,9 @@ class HardLinks:
             if self._surveyed >= wanted_at:  # Another call's survey serves this one too.
                 return
             started = time.time()
-            counts = Counter(entry.inode() for entry in self._entries())
-            names = defaultdict(list)
+            counts, names = Counter[int](), defaultdict(list)
+            for entry in self._entries():  # A denied name counts twice, as the file's other one may lie outside.
+                counts[entry.inode()] += 2 if self._may_be_denied(entry.path) else 1
             for entry in self._entries() if len(counts) < counts.total() else ():
                 if counts[entry.inode()] > 1:
                     names[entry.inode()].append(entry.path)

@@ -288,7 +288,7 @@ def _link_to(call: Syscall, folder: int) -> str:
 
 def _name_behind(magic_link: str) -> str:
     """What has been moved out of the mount that it was opened on has no path in the view. The kernel says `/`."""
-    if (name := os.readlink(magic_link)) == "/" and not is_named(name, os.stat(magic_link)):
+    if (name := os.readlink(magic_link)) in ("/", f"/{_DELETED}") and not is_named(name, os.stat(magic_link)):
         raise failure(errno.ENOENT)
     return name
 

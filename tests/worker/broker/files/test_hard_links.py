@@ -49,6 +49,7 @@ def test_links_inside_the_project_stay_one_file(anywhere):
         works=[
             "echo more >>a && grep more deep/b",
             "cd $(mktemp -d) && touch c && ln c d && mv d e && echo more >>e && grep more c",
+            "cd $(mktemp -dp /tmp) && touch c && ln c d && echo more >>d && grep more c",
         ],
     )
 
@@ -57,3 +58,32 @@ def test_a_link_is_no_way_to_a_protected_or_denied_file(anywhere):
     anywhere.host("echo old >hook; ln hook .git/hooks/pre-commit; echo old >frozen; ln frozen twin")
     expect(anywhere, "--deny=write:frozen", works=["echo more >>hook", "echo more >>twin"])
     assert anywhere.host("cat .git/hooks/pre-commit frozen") == "old\n" * 2
+
+
+def test_a_link_in_the_private_home_is_no_way_past_a_later_deny_or_to_a_later_secret(anywhere):
+    expect(anywhere, works=["touch notes .env frozen open; ln notes .env frozen open ~"])
+    anywhere.host("echo KEY=1 | tee notes .env frozen open")
+    expect(
+        anywhere,
+        "--deny=read:notes",
+        "--deny=write:frozen",
+        fails=["cat ~/notes", "cat ~/.env", "echo more >>~/notes", "mv ~/notes moved"],
+        works=["grep KEY ~/open", "echo more >>~/frozen"],
+    )
+    assert anywhere.host("cat frozen") == "KEY=1\n"
+
+
+def test_a_commands_own_link_is_no_way_to_a_name_that_the_file_gets_later(anywhere):
+    anywhere.host(
+        """mkfifo ready go
+        (cat ready; echo hidden >key.pem; mv hook .git/hooks/pre-commit; mv away ../outside; echo >go) &>/dev/null &"""
+    )
+    script = """touch key hook away; ln key hook away ~; mv key key.pem; echo >ready; read <go
+        cat ~/key; echo more | tee -a ~/hook >>~/away; cat ~/hook ~/away"""
+    assert anywhere.exec(script, "--deny=read:*.pem").stdout == "more\n" * 2
+    assert anywhere.host("cat .git/hooks/pre-commit ../outside/away") == ""
+
+
+def test_a_cached_file_can_be_installed_again_though_a_rule_denies_its_name(anywhere):
+    install = "mkdir -p {0}/site-packages && ln ~/ca.pem {0}/site-packages && ! cat {0}/site-packages/ca.pem"
+    expect(anywhere, "--deny=read:*.pem", works=["echo 1 >~/ca.pem", install.format("a"), install.format("b")])

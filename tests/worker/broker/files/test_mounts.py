@@ -1,5 +1,9 @@
 """Renames and links between the project, scratch space and the private home, which are three mounts in the view."""
 
+import os
+import tempfile
+from pathlib import Path
+
 from tests.worker.shell import expect
 
 RENAME = "perl -e 'rename $ARGV[0], $ARGV[1] or die $!'"
@@ -54,3 +58,14 @@ def test_a_folder_that_the_person_moves_away_is_not_taken_for_the_root(anywhere)
     script = 'p=$PWD; echo kept >kept; cd inner; echo >$p/ready; read <$p/go; rm -f "${p#/}/kept"'
     anywhere.exec(script)
     assert anywhere.host("cat kept") == "kept\n"
+
+
+def test_a_project_that_lies_directly_in_tmp_stays_in_place(anywhere):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        anywhere.project = Path(folder)
+        os.chown(folder, anywhere.machine.user or -1, -1)
+        anywhere.host("echo old >a")
+        anywhere.exec(f"cd /; {RENAME} {folder} $TMPDIR/taken; rm -r {folder}")
+        assert os.listdir(folder) == []
+        assert anywhere.moh("undo").returncode == 0
+        assert anywhere.host("cat a") == "old\n"
