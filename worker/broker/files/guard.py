@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from moh.policy.access import Access, Cause, Denial, File, FileKind, FilePolicy, Use
 from moh.policy.fence import Fence, Zone, within
+from moh.policy.paths import PathRules
 from moh.worker.broker.asks import Asks
 from moh.worker.broker.files import bare
 from moh.worker.broker.files.asked import AskedFiles
@@ -64,7 +65,9 @@ class FileGuard:
         self._rules, self._lookup, self._runners = plan.rules, lookup, runners
         self.policy = FilePolicy(plan.rules, plan.fence, restrictions.bounds)
         self.shared = SharedFolders(restrictions.shared, restrictions.bounds)
-        self.links = HardLinks(plan.fence.project, lambda path: self.policy.rules.may_deny("read", (path,)))
+        reads = PathRules(plan.rules + plan.asks, plan.fence)
+        self.links = HardLinks(plan.fence.project, lambda path: reads.may_deny("read", (path,)))
+        self._bars_reading = reads.bars_reading
         self._inspections, self._openings = inspections, openings
         self._fence, self._protecting = plan.fence, threading.Lock()  # The fence as the supervisor last gave it.
         self._link_targets: dict[str, str] = {}  # Of the protected links that commands made unasked.
@@ -106,7 +109,7 @@ class FileGuard:
         """Most paused calls are reads of a file whose names no rule comes near."""
         if target.unlinked or self.secret.may_cover(target):
             return False
-        if self.policy.rules.bars_reading and has_other_names(target):
+        if self._bars_reading and has_other_names(target):
             return False
         names = (target.path, *target.aliases)
         return self.policy.is_plainly_readable(names) and not self.asked.may_cover(names, "read")
@@ -124,6 +127,8 @@ class FileGuard:
         if not target.nameless:
             self.asked.require(call, use, File(target.path, target.file_kind, target.aliases))
         if use is Use.READ:
+            for file in self._also_read(call, target):
+                self.asked.require(call, use, file)
             self.secret.require_read(call, target)
         self.inspected.require(call, use, target, kind)
 
@@ -157,10 +162,9 @@ class FileGuard:
                 raise failure(errno.EACCES)
             is_cleared = use is Use.ALTER
         self._require(use, self._file(call, target, is_cleared=is_cleared), call if may_ask else None)
-        if use is Use.READ and self.policy.rules.bars_reading:
-            for name in self._other_names(call, target):
-                if not self.policy.is_installed_from(name, target.path):
-                    self._require(use, self._linked(name))
+        if use is Use.READ:
+            for file in self._also_read(call, target):
+                self._require(use, file)
 
     def created(self, call: Syscall, target: Resolved) -> None:
         """After a command made a new file under this name."""
@@ -273,6 +277,11 @@ class FileGuard:
         if not has_other_names(target):
             return []
         return self.links.names(call, target, may_survey=self.policy.fence.zone(target.path) is not Zone.OUTSIDE)
+
+    def _also_read(self, call: Syscall, target: Resolved) -> list[File]:
+        """The names by whose rules a read of a hard-linked file is judged too."""
+        names = self._other_names(call, target) if self._bars_reading else []
+        return [self._linked(name) for name in names if not self.policy.is_installed_from(name, target.path)]
 
     def _linked(self, name: str) -> File:
         """For one of `_other_names`. In a shared folder, only those that commands made are known."""

@@ -87,3 +87,10 @@ def test_a_commands_own_link_is_no_way_to_a_name_that_the_file_gets_later(anywhe
 def test_a_cached_file_can_be_installed_again_though_a_rule_denies_its_name(anywhere):
     install = "mkdir -p {0}/site-packages && ln ~/ca.pem {0}/site-packages && ! cat {0}/site-packages/ca.pem"
     expect(anywhere, "--deny=read:*.pem", works=["echo 1 >~/ca.pem", install.format("a"), install.format("b")])
+
+
+def test_a_link_is_no_way_past_a_later_ask_rule(anywhere):
+    expect(anywhere, works=["echo hidden >notes; ln notes ~/twin"])
+    anywhere.configure(permissions={"ask": ["read:notes"]})
+    done = anywhere.exec("cat ~/twin")
+    assert (done.returncode, done.stdout) == (126, ""), done.stderr
