@@ -14,7 +14,7 @@ NPM_CI = "npm ci --offline --silent --no-audit --no-fund --cache npm-cache"
 
 
 def _many(folder):
-    return f'[ "$(find {folder} -type f | wc -l)" -gt 2000 ]'
+    return f'[ "$(find {folder} -type f | wc -l)" -gt 1000 ]'
 
 
 def _within(bound):

@@ -1,6 +1,6 @@
 """Real agents in `moh wrap`, each given only its usual variables, against a scripted model.
 
-MOH_WRAP_AGENTS names the folders that hold them, as PATH would. One that is not there is skipped.
+MOH_WRAP_AGENTS names the folders that hold them, and pi's Node 22, as PATH would. One that is not there is skipped.
 """
 
 import json
@@ -54,6 +54,7 @@ def serve(net, place, name):  # noqa: F811
     paths = ("/v1/messages", "/v1/responses", "/v1beta/models/gemini-2.5-flash:streamGenerateContent")
     site = net.web(PUBLIC, 443, name=host, tls=True, pages=dict.fromkeys(paths, reply))
     place.env |= {variable: KEY, "SSL_CERT_FILE": str(net.certificate)}
+    place.env["PATH"] = f"{os.environ['MOH_WRAP_AGENTS']}:{place.env['PATH']}"
     return site, [program, *flags.split(), "go"]
 
 
