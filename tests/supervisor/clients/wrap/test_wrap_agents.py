@@ -27,7 +27,7 @@ AGENTS = {
     "codex": (OPENAI, "exec -m model", "exec_command", {"cmd": COMMAND}),
     "gemini": (GEMINI, "--yolo --skip-trust -m gemini-2.5-flash -p", "run_shell_command", {"command": COMMAND}),
     "opencode": (ANTHROPIC, "run --pure -m anthropic/claude-sonnet-4-5", "bash", {"command": COMMAND}),
-    "pi": (ANTHROPIC, "--offline --provider anthropic --print", "bash", {"command": COMMAND}),
+    "pi": (ANTHROPIC, "--offline --provider anthropic --model sonnet --print", "bash", {"command": COMMAND}),
 }
 
 
