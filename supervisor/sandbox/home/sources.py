@@ -177,6 +177,6 @@ class Sources:
             for source, others, address in self.addresses()
             if source.tool is tool and (index := is_named(tool.index, others)) and index[1] == login[1]
         ]
-        if tool.default_index and not login[1]:
-            named = named[:1] or [tool.default_index]  # The first outranks the rest.
+        if tool.has_one_default and not login[1]:
+            del named[1:]
         return tuple(dict.fromkeys(site for address in named for site in sites_of(address)))

@@ -14,7 +14,7 @@ class PackageTool(Struct, frozen=True):
     # A credential is for the indexes whose setting has the same first group.
     index: str = "(?!)"
     login: str = "(?!)"
-    default_index: str = ""  # For a credential whose group is empty.
+    has_one_default: bool = False  # Of the indexes whose group is empty, only the first counts.
     moves: dict[str, str] = {}  # Settings that move one of the usual places elsewhere.
 
 
@@ -87,7 +87,7 @@ TOOLS = (
         variables=("NPM_CONFIG_", "PNPM_CONFIG_", "PNPM_HOME", "COREPACK_"),
         index=r"(?:P?NPM_CONFIG_)?(COREPACK_NPM_|)REGISTRY",
         login=r"(?:P?NPM_CONFIG_)?(COREPACK_NPM_|)(?:AUTH|AUTHTOKEN|TOKEN|PASSWORD)",
-        default_index="https://registry.npmjs.org",
+        has_one_default=True,
         moves={
             "PNPM_HOME": ".local/share/pnpm",
             "(?:P?NPM_CONFIG_)?STORE_?DIR": ".local/share/pnpm/store",
@@ -100,7 +100,7 @@ TOOLS = (
         variables=("YARN_",),
         index=r"(?:YARN_)?(NPMSCOPES_.+_|)NPM_?REGISTRY_?SERVER",
         login=r"(?:YARN_)?(NPMSCOPES_.+_|)NPM_?AUTH_?(?:TOKEN|IDENT)",
-        default_index="https://registry.yarnpkg.com",
+        has_one_default=True,
         moves={"(?:YARN_)?GLOBAL_?FOLDER": ".yarn/berry"},
     ),
     PackageTool(

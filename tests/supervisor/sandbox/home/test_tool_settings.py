@@ -285,3 +285,10 @@ def test_the_person_is_told_of_a_login_for_an_index_that_only_the_project_names(
 def test_a_stray_quote_costs_npm_no_setting(passed):
     tools, text, _ = passed({".npmrc": 'message="a\nname="b\\q"\nregistry=https://corp.test/\n'})
     assert "\nregistry=https://corp.test/\n" in text and not tools.notices
+
+
+def test_a_token_that_names_no_index_is_left_out_with_a_notice(place):
+    (place.home / ".yarnrc.yml").write_text("npmAuthToken: canary-0123456789abcdef\n")
+    done = place.exec("cat ~/.yarnrc.yml")
+    assert "canary" not in done.stdout + done.stderr
+    assert "give no address for that index" in done.stderr
