@@ -48,6 +48,9 @@ def _reports(bench):
         "usage tools": lambda text: f"{calls:,}" in text,
         "usage export": lambda text: text.count("\n") == 1 + 2 * calls,
         "sessions": lambda text: text.count("fix the failing test") == count,
+        "audit": lambda text: text.count("\n") > calls,
+        "audit --verify": lambda text: "intact" in text,
+        "clean": lambda text: str(place.project) in text,
     }
     contenders = {name: partial(weighed, [MOH, *name.split()], is_right) for name, is_right in commands.items()}
     parse_all = partial(weighed, [sys.executable, "-c", PARSE_ALL, state], lambda text: int(text) > 5 * calls)

@@ -8,6 +8,7 @@ from scripts.benchmarks.report import Row, Target
 from tests.support import MOH
 
 DENY = "--deny=read:.env"
+SCRIPT = ".git/work.sh"  # Where `git add` does not find it.
 
 
 class Task(NamedTuple):
@@ -27,11 +28,11 @@ def _script(tasks):
 
 def compare(bench, place, tasks, rounds, outside_first=":"):
     """The tasks run in a row, as one command. `outside_first` runs before each such command, with no sandbox."""
-    place.write("work.sh", _script(tasks))
+    place.write(SCRIPT, _script(tasks))
 
     def work(*prefix, **options):
         place.host(f"{outside_first}; sync")
-        microseconds = run(place, *prefix, "bash", "work.sh", **options).stdout.split()
+        microseconds = run(place, *prefix, "bash", SCRIPT, **options).stdout.split()
         return {name: int(figure) / 1000 for name, figure in zip(tasks, microseconds, strict=True)}
 
     inside = {

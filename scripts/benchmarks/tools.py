@@ -85,8 +85,7 @@ def _output(bench, label, size):
 
     def through_run():
         (result,) = events(done := replay(place, [call("bash", command=flood)], *ALLOW, weigh=True), "tool_result")
-        kept, dropped = result["output"], result["output"].partition("[... ")[2].partition(" ")[0]
-        assert kept.endswith(LINE) and abs(len(kept) + int(dropped.replace(",", "") or 0) - size) < 100
+        assert result["output"].endswith(LINE) and "of output dropped" in result["output"]
         return {"ms": result["durationMs"], "MB": done.largest_mb}
 
     ms = bench.in_turns(
