@@ -85,7 +85,7 @@ def _output(bench, label, size):
 
     def through_run():
         (result,) = events(done := replay(place, [call("bash", command=flood)], *ALLOW, weigh=True), "tool_result")
-        assert result["output"].endswith(LINE) and "of output dropped" in result["output"]
+        assert result["output"].endswith(LINE) and ("dropped" in result["output"]) == (size > 1 << 20)
         return {"ms": result["durationMs"], "MB": done.largest_mb}
 
     ms = bench.in_turns(
