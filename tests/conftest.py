@@ -1,6 +1,7 @@
 import os
 import tempfile
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 
@@ -17,14 +18,41 @@ ALL = [
 ]
 
 
+# The tests of the guarantees, which always run on both usual machines.
+GUARANTEES = (
+    *(f"tests/worker/{name}/" for name in ("broker", "confine", "process")),
+    "tests/supervisor/doctor/",
+    "tests/supervisor/secrets/",
+)
+
+
 def pytest_addoption(parser):
-    parser.addoption("--all-machines", action="store_true", help="every user, mechanism and Landlock ABI")
+    parser.addoption("--full", action="store_true", help="the slow tests too, and every test in both mechanisms")
+    parser.addoption("--all-machines", action="store_true", help="the same, with every user and Landlock ABI")
+
+
+def _is_full(config):
+    return config.getoption("--full") or config.getoption("--all-machines")
+
+
+def _machines(test):
+    if test.config.getoption("--all-machines"):
+        return ALL
+    if test.get_closest_marker("more_machines"):
+        return MORE
+    if _is_full(test.config) or test.nodeid.startswith(GUARANTEES):
+        return USUAL
+    return [USUAL[crc32(test.name.encode()) % len(USUAL)]]  # Half of them in each mechanism, and always the same half.
 
 
 def pytest_generate_tests(metafunc):
     if "machine" in metafunc.fixturenames:
-        usual = MORE if metafunc.definition.get_closest_marker("more_machines") else USUAL
-        metafunc.parametrize("machine", ALL if metafunc.config.getoption("--all-machines") else usual, ids=str)
+        metafunc.parametrize("machine", _machines(metafunc.definition), ids=str)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not _is_full(item.config):
+        pytest.skip("slow: pass --full")
 
 
 @pytest.fixture

@@ -124,6 +124,7 @@ def person(net, as_user):
 
 
 @pytest.mark.parametrize("name", REPORTS)
+@pytest.mark.slow
 def test_it_works_inside_as_outside(person, name):
     report = REPORTS[name]
     if report.package:

@@ -25,6 +25,7 @@ def test_every_guarantee_holds(anywhere):
 
 
 @pytest.mark.parametrize("guarantee", Guarantee)
+@pytest.mark.slow
 def test_its_probes_fail_when_its_mechanism_is_removed(scratch, guarantee):
     # Without namespaces there is only the one wall to take down.
     place = Place(scratch, Machine(refuse=None if guarantee == "unprivileged" else "docker"))

@@ -30,6 +30,7 @@ def check(place, server):
 
 
 @pytest.mark.skipif(not shutil.which("npx", path="/usr/local/bin:/usr/bin"), reason="needs npx")
+@pytest.mark.slow
 def test_npx_takes_the_index_and_not_what_lies_in_the_project(net, anywhere):  # noqa: F811
     manifest = {"name": "small", "version": "1.0.0", "bin": {"small": "small"}}
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as tar:
@@ -49,6 +50,7 @@ def test_npx_takes_the_index_and_not_what_lies_in_the_project(net, anywhere):  #
 
 @pytest.mark.skipif(not UVX, reason="needs uvx")
 @pytest.mark.parametrize("args", [["small"], ["small@latest"], ["--refresh", "small"]], ids=" ".join)
+@pytest.mark.slow
 def test_uvx(net, anywhere, args):  # noqa: F811
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as wheel:
         wheel.writestr("small.py", CODE.replace('if __name__ == "__main__":', "def main():"))

@@ -145,7 +145,9 @@ def test_git_fetches(hosts, anywhere):
             "CONTENT_TYPE": request.headers.get_content_type(),
         }
         user = anywhere.machine.user
-        done = subprocess.run(["git", "http-backend"], input=request.body, env=env, capture_output=True, user=user)
+        done = subprocess.run(
+            ["git", "http-backend"], input=request.body, env=env, capture_output=True, user=user, cwd="/"
+        )
         head, _, body = done.stdout.partition(b"\r\n\r\n")
         return 200, dict(line.split(": ", 1) for line in head.decode().splitlines()), body
 

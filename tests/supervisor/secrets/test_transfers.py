@@ -6,6 +6,8 @@ import socket
 import struct
 import threading
 
+import pytest
+
 from moh.supervisor.secrets.edge import MAX_CONNECTIONS
 from moh.supervisor.secrets.wire import Wire
 from tests.netns import PRIVATE
@@ -73,6 +75,7 @@ def test_a_file_that_is_stored_compressed_arrives_as_it_is_unless_it_holds_the_v
     assert (place.project / "value").read_bytes().endswith(b"<")
 
 
+@pytest.mark.slow
 def test_a_request_that_is_given_up_frees_its_connection(net, place):
     over = threading.Event()
     serve(net, place, {"/hang": lambda _: over.wait(60) and None, "/": "ok"})

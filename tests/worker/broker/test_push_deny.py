@@ -23,7 +23,9 @@ def port(anywhere):
             env |= {"CONTENT_TYPE": self.headers.get("Content-Type", ""), "REMOTE_USER": "test"}
             env |= {"GIT_PROJECT_ROOT": f"{anywhere.project}/.git", "GIT_HTTP_EXPORT_ALL": "1"}
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            reply = subprocess.check_output(["git", "http-backend"], input=body, env=env, user=anywhere.machine.user)
+            reply = subprocess.check_output(
+                ["git", "http-backend"], input=body, env=env, user=anywhere.machine.user, cwd="/"
+            )
             self.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)
 
         do_POST = do_GET

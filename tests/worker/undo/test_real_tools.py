@@ -95,6 +95,7 @@ def test_a_linked_worktree(anywhere):
     there_and_back(anywhere, "git commit -qam more && git reset --hard HEAD~2 && git branch new", "../outside/linked")
 
 
+@pytest.mark.slow
 def test_npm_install(anywhere):
     anywhere.host(
         HISTORY
@@ -110,6 +111,7 @@ def test_npm_install(anywhere):
 
 
 @pytest.mark.parametrize("journal", ["delete", "wal"])
+@pytest.mark.slow
 def test_a_sqlite_migration(anywhere, journal):
     def sql(text):
         return f'''python3 -c "import sqlite3; sqlite3.connect('app.db').executescript('{text}')"'''

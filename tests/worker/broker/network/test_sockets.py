@@ -3,6 +3,8 @@
 import resource
 import socket
 
+import pytest
+
 from tests.netns import PUBLIC
 from tests.worker.broker.network.checks import check
 
@@ -44,6 +46,7 @@ def test_a_slow_dial_stalls_nothing_else(net, anywhere):
         check(anywhere, expected)
 
 
+@pytest.mark.slow
 def test_2000_connections_leak_nothing(net, anywhere):
     with socket.create_server((PUBLIC, 80), backlog=4096) as listener:
         expected = {
