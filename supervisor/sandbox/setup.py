@@ -32,6 +32,7 @@ class SandboxSetup:
         """`worker` is one that was started early, and has no plan yet."""
         self.settings = settings
         self.secrets = Secrets(settings)
+        self._settings_reads = frozenset(rule for rule in settings.rules if rule.tool == "read")
         self._added_reads: tuple[Rule, ...] = ()
         self._opened = Opened([], [])  # By those rules.
         self.folder = HeldFolder(settings.project)
@@ -65,7 +66,7 @@ class SandboxSetup:
 
     def follow_rules(self, rules: Iterable[Rule]) -> None:
         """Opens to commands what the `read` rules name that the person has added to the conversation."""
-        added = tuple(rule for rule in rules if rule.tool == "read" and rule not in self.settings.rules)
+        added = tuple(rule for rule in rules if rule.tool == "read" and rule not in self._settings_reads)
         if added != self._added_reads:
             self._added_reads = added
             self._opened = opened_by_rules(replace(self.settings, rules=added), self.fence, [])
