@@ -277,7 +277,7 @@ class Engine:
         if not any(map(history.can_shed, history.messages)):
             raise Failure("there is nothing to summarise yet.")
         with self._as_turn():
-            await self._load_agent().compact("", focus)
+            await self._load_agent().compact(focus=focus)
 
     @property
     def requests(self) -> list[UserMessage]:

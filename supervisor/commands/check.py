@@ -20,6 +20,8 @@ from moh.supervisor.terminal import one_line, tell
 def _about_exceptions(policy: Policy, action: Action, verdict: Verdict) -> Iterator[str]:
     """The system policy's exceptions to the deny that refuses the action, or else those that let it past a deny."""
     exceptions = [rule for rule in policy.rules if rule.effect is Effect.EXCEPT]
+    if not exceptions:
+        return
     system = [rule for rule in policy.rules if rule.is_administrators and rule.effect is Effect.DENY]
     if refusing := [rule for rule in system if (rule.text, rule.source) == (verdict.rule, verdict.source)]:
         if texts := [each.text for each in exceptions if is_exception_to(each, refusing[0])]:
@@ -29,8 +31,9 @@ def _about_exceptions(policy: Policy, action: Action, verdict: Verdict) -> Itera
     def judged(*more: Rule) -> Verdict:
         return judge(Policy([*system, *more], policy.level, policy.fence), action)
 
+    closed = judged()
     for exception in exceptions:
-        if judged(exception) != (closed := judged()):
+        if judged(exception) != closed:
             yield f"{exception.text} lifts `{closed.rule}` in {exception.source}, and grants nothing"
 
 

@@ -32,10 +32,8 @@ def search(request: Search, plan: Plan, finder: Finder | None) -> Text:
         raise StepFailure("ripgrep is not installed (apt-get install ripgrep). Use grep or find through bash")
     if not os.path.isdir(request.path):
         require_file(os.stat(request.path))
-    wanted, policy = (
-        _without_mounts(_selector(request), request.path, plan),
-        FilePolicy(plan.rules + plan.asks, plan.fence, Bounds(plan.fenced)),
-    )
+    wanted = _without_mounts(_selector(request), request.path, plan)
+    policy = FilePolicy(plan.rules + plan.asks, plan.fence, Bounds(plan.fenced))
     folder, skipped = ripgrep.starting_folder(request, plan), 0
     # One that the request names has been asked about.
     secret = [path for path in map(os.fsdecode, plan.secret_files) if path != request.path and wanted(path)]

@@ -40,9 +40,11 @@ class ViewMounts(Mounts):
         self._root, self._tmp = os.open("/", os.O_PATH), tmp
 
     def _on_host(self, stack: ExitStack, fd: int, path: str) -> int:
+        if os.fstatvfs(fd).f_flag & os.ST_RDONLY:
+            raise failure(errno.EXDEV)
         # The project may itself lie in the host's /tmp.
         places = [self._tmp + path.removeprefix("/tmp"), path] if within(path, "/tmp") else [path]
-        for place in places if not os.fstatvfs(fd).f_flag & os.ST_RDONLY else ():
+        for place in places:
             try:
                 stack.callback(os.close, twin := kernel.pin(f".{place}", os.O_NOFOLLOW, self._root))
             except OSError:
