@@ -17,6 +17,8 @@ ENTER, ESC, TAB, BACKSPACE, SHIFT_TAB = "\r", "\x1b", "\t", "\x7f", "\x1b[Z"
 UP, DOWN, RIGHT, END, F1 = "\x1b[A", "\x1b[B", "\x1b[C", "\x1b[F", "\x1bOP"
 ALTERNATE_SCREEN, BRACKETED_PASTE = 1049, 2004
 
+pyte.graphics.TEXT[2] = "+blink"  # pyte's cells cannot be dim, and nothing here blinks.
+
 
 def ctrl(letter):
     return chr(ord(letter) & 0x1F)
@@ -134,6 +136,9 @@ class Terminal:
         """The first cell of this text, by default where it last occurs on the screen."""
         row, line = [(row, line) for row, line in enumerate(self.rows) if text in line][occurrence]
         return self.screen.buffer[row][line.index(text)]
+
+    def is_dim(self, text):
+        return self.cell(text).blink
 
     def say(self, text):
         self.send(text + ENTER)

@@ -2,7 +2,6 @@
 
 # ruff: noqa: F811
 
-import re
 import threading
 
 import pytest
@@ -138,9 +137,9 @@ def test_the_window_effort_and_reasoning(place, endpoint, start):
     terminal = start("--effort", "low")
     terminal.say("go")
     terminal.finished()
+    terminal.see("first thought\n  second\n\nlong")
+    assert [terminal.is_dim(text) for text in ("first thought", "second", "long")] == [True, True, False]
     assert "mock/m (low) · 42% full" in terminal.status
-    assert re.search(rb"\x1b\[0;2m *fi", terminal.raw)  # The line may be drawn in pieces, as it streams.
-    assert "first thought\n  second\n\nlong" in terminal.everything
     terminal.say("/compact the tests")
     terminal.see("summarised earlier messages")
     assert endpoint.told().endswith("dwell on: the tests")
