@@ -1,8 +1,10 @@
 """fetch on a megabyte of Python's manual, and browser actions. A call's time is the one in its result's event."""
 
+import random
 import re
 import shutil
 import threading
+import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -47,10 +49,16 @@ def _fetching(bench, moh, site):
             yield Row("the same as a run's first fetch, with its imports", first, "a later one", ms["moh"])
 
 
+def _out_of_step(work):
+    """A click waits for Chromium's next frames. Taken back to back, each would fall at one point between two."""
+    time.sleep(random.uniform(1 / 60, 2 / 60))
+    return work()
+
+
 def _browsing(bench, moh, site, page):
     def row(verb, bare, **arguments):
         contenders = {"moh": lambda: moh.do(verb, **arguments).durationMs, "bare": partial(milliseconds, bare)}
-        ms = bench.in_turns(contenders, ROUNDS)
+        ms = bench.in_turns({name: partial(_out_of_step, each) for name, each in contenders.items()}, ROUNDS)
         return Row(f"browser, {verb}", ms["moh"], "Playwright", ms["bare"], times(1.2))
 
     url = f"{site}/form.html"

@@ -25,7 +25,6 @@ from moh.worker.steps.pagetext import sendable
 
 _READY_MS = 5000  # For an element to become visible, enabled and still.
 _SNAPSHOT_MS = 10_000  # Frames that have not answered by then are left out.
-_TITLE_MS = 1000
 _MOMENT = 0.02  # Seconds in which a rule can answer, and a person cannot.
 _LOOKS = 3
 _NAME = """element => {
@@ -168,13 +167,8 @@ class Operator:
                 raise StepFailure("it is a file to download. Use download on a link to it, or curl") from None
             raise
         self._tabs.await_load()
-        return "\n".join(filter(None, [self._title(), f"HTTP {response.status}" if response else ""]))
-
-    def _title(self) -> str:
-        with suppress(Error):  # Unlike `page.title`, this gives up on a page that is busy.
-            line = self._tabs.page.wait_for_function("`Title: ${document.title}`", timeout=_TITLE_MS).json_value()
-            return " ".join(str(line).split())[:300].removesuffix("Title:")
-        return ""
+        title = " ".join(self._tabs.title().split())[:300]
+        return "\n".join(filter(None, [title and f"Title: {title}", f"HTTP {response.status}" if response else ""]))
 
     def _back(self) -> str:
         page, before = self._tabs.page, self._tabs.moves

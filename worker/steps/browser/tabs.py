@@ -12,8 +12,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from playwright.sync_api import Dialog, Error, Page, Playwright
+from playwright.sync_api import CDPSession, Dialog, Error, Page, Playwright
 
 from moh.worker.protocol.steps import MAX_TRANSFER
 from moh.worker.steps.browser.frames import InputGuard
@@ -53,6 +54,7 @@ class Tabs:
         self._refusals = 0
         self._loading = self._crashed = False
         self._notes: dict[str, None] = {}
+        self._tab_sessions = WeakKeyDictionary[Page, CDPSession]()
         self._awaited: Event | None = None  # What is known of the download, while one is wanted.
 
         # Unlike Playwright's routes, a session with the whole browser also sees redirects, and slows no other request.
@@ -79,6 +81,15 @@ class Tabs:
     @property
     def broken(self) -> bool:
         return self._crashed or not self._browser.is_connected()
+
+    def title(self) -> str:
+        """From Chromium's history. Asking the page is slow, and would wait for one that is busy."""
+        with suppress(Error):
+            if (page := self.page) not in self._tab_sessions:
+                self._tab_sessions[page] = self._context.new_cdp_session(page)
+            history = self._tab_sessions[page].send("Page.getNavigationHistory")
+            return str(history["entries"][history["currentIndex"]]["title"])
+        return ""
 
     def take_notes(self) -> tuple[str, ...]:
         notes, self._notes = tuple(self._notes), {}

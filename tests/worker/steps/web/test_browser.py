@@ -405,6 +405,10 @@ def test_a_hung_or_crashed_page_costs_one_step(moh, visit):
 def test_navigating_gives_the_title_and_the_status(moh, site):
     site.pages["/"] = "<title>My\n shop</title>"
     assert moh.do("navigate", url=f"{APP}/").output == f"Page: {APP}/\nTitle: My shop\nHTTP 200"
+    site.pages["/"] = "<title>Loading</title><script>onload = () => { document.title = 'Ready' }</script>"
+    assert moh.do("navigate", url=f"{APP}/").output == f"Page: {APP}/\nTitle: Ready\nHTTP 200"
+    site.pages["/"] = "<p>No title"
+    assert moh.do("navigate", url=f"{APP}/").output == f"Page: {APP}/\nHTTP 200"
 
 
 def test_resizing_is_free_and_a_large_screenshot_is_scaled(moh, visit):
