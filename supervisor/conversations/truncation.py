@@ -15,7 +15,11 @@ class HeadAndTail:
         self._tail = (self._tail + data[room:][-KEPT:])[-KEPT:]
         self.size += len(data)
 
-    def text(self) -> str:
-        dropped = self.size - len(self._head) - len(self._tail)
-        gap = f"\n[... {dropped:,} bytes of output dropped ...]\n".encode() if dropped else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
+    def take(self) -> bytearray:
+        """Gives up what is kept, without copying the head, and starts anew."""
+        kept = self._head
+        if dropped := self.size - len(kept) - len(self._tail):
+            kept += f"\n[... {dropped:,} bytes of output dropped ...]\n".encode()
+        kept += self._tail
+        self._head, self._tail, self.size = bytearray(), b"", 0
+        return kept

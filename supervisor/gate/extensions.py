@@ -99,7 +99,7 @@ class _ExtensionProcess:
         """The last line on its stderr. Call `close` first."""
         with trio.move_on_after(1):
             await self._errors_ended.wait()
-        return self._errors.text().strip().rpartition("\n")[2][:_MAX_QUOTED]
+        return self._errors.take().decode(errors="replace").strip().rpartition("\n")[2][:_MAX_QUOTED]
 
 
 def _argv(extension: Extension) -> tuple[list[str], list[str]]:

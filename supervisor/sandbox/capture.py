@@ -57,10 +57,9 @@ class Capture:
         self._kept.add(kept := self._redacted.feed(data))
         return kept
 
-    def take(self) -> str:
+    def take(self) -> bytearray:
         """The output since the last call."""
         if not self._closed and (data := self._read()):
             self._keep(data)
         self._kept.add(self._redacted.flush())
-        kept, self._kept = self._kept, HeadAndTail(MAX_WHOLE)
-        return kept.text()
+        return self._kept.take()

@@ -115,7 +115,9 @@ class Chromium:
         except WorkerLost:
             runner.jail.drain_reports()
             step.note(_AFRESH)
-            raise StepFailed(f"the browser ended. {runner.output()[-500:]}".strip(". \n")) from None
+            raise StepFailed(
+                f"the browser ended. {runner.output()[-500:].decode(errors='replace')}".strip(". \n")
+            ) from None
         finally:
             step.timer = None
             if not still_usable:

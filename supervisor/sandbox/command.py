@@ -52,14 +52,15 @@ class RunningCommand:
 
     def peek(self) -> str:
         """What it has printed since the last call, which `output` will still return."""
-        self._peeked.add((text := self._runner.output()).encode())
-        return text
+        self._peeked.add(printed := self._runner.output())
+        return printed.decode(errors="replace")
 
-    def output(self) -> str:
+    def output(self) -> bytearray:
         """What it has printed since the last call."""
-        self.peek()
-        peeked, self._peeked = self._peeked, HeadAndTail(_MAX_PEEKED)
-        return peeked.text()
+        if not self._peeked.size:
+            return self._runner.output()
+        self._peeked.add(self._runner.output())
+        return self._peeked.take()
 
     @property
     def deadline(self) -> float:

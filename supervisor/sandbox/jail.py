@@ -142,8 +142,8 @@ class Runner:
             self.jail.abort("it spoke out of turn")
         return False
 
-    def output(self) -> str:
-        return self._capture.take() if self._capture else ""
+    def output(self) -> bytearray:
+        return self._capture.take() if self._capture else bytearray()
 
     def count_output(self, size: int) -> None:
         self.step.output_size += size

@@ -57,7 +57,7 @@ def _usable(server: RunningServer, gate: ServerGate) -> list[ServerTool]:
 def _fitted(context: ToolContext, text: str) -> str:
     kept = HeadAndTail()
     kept.add(context.redactor.hide(text).encode())
-    return kept.text()
+    return kept.take().decode(errors="replace")
 
 
 class McpTool(Tool, frozen=True):

@@ -23,13 +23,18 @@ _ERROR = re.compile(
 )
 
 
-def _gap(whole: bytes) -> tuple[int, int]:
+def _between_characters(whole: bytearray, at: int) -> int:
+    """The offset, moved back over the bytes that continue a character of UTF-8."""
+    return next((start for start in range(at, at - 4, -1) if not 0x80 <= whole[start] < 0xC0), at)
+
+
+def _gap(whole: bytearray) -> tuple[int, int]:
     """Where the part that is dropped starts and ends."""
-    start, end = KEPT, len(whole) - KEPT
+    start, end = _between_characters(whole, KEPT), _between_characters(whole, len(whole) - KEPT)
     return whole.rfind(b"\n", start - _LINE, start) + 1 or start, whole.find(b"\n", end - 1, end + _LINE) + 1 or end
 
 
-def _errors(whole: bytes, start: int, end: int) -> Iterator[str]:
+def _errors(whole: bytearray, start: int, end: int) -> Iterator[str]:
     """The lines between these offsets that look like errors, numbered as `read` does."""
     while found := _ERROR.search(whole, start, end):
         first = whole.rfind(b"\n", 0, found.start()) + 1
@@ -46,9 +51,9 @@ class Outputs:
 
     def take(self, command: RunningCommand) -> str:
         """What the command has printed since the last call, with keys hidden."""
-        whole = command.output().encode()
+        whole = command.output()
         if len(whole) <= 2 * KEPT:
-            return whole.decode()
+            return whole.decode(errors="replace")
         plan, is_whole = command.plan, len(whole) <= MAX_WHOLE + KEPT
         start, end = _gap(whole)
         try:
@@ -61,10 +66,10 @@ class Outputs:
         notes = [f"[... {dropped} of output dropped ...]", f"[{where}]"]
         if errors := list(islice(_errors(whole, start, end), _MAX_ERRORS)):
             notes += ["[The first lines in the gap that look like errors:]", *errors, "[After the gap:]"]
-        head, tail = (part.decode(errors="ignore") for part in (whole[:start], whole[end:]))
+        head, tail = (part.decode(errors="replace") for part in (whole[:start], whole[end:]))
         return "\n".join([head.removesuffix("\n"), *notes, tail])
 
-    def _save(self, content: bytes, scratch: str, room: int) -> str:
+    def _save(self, content: bytearray, scratch: str, room: int) -> str:
         if len(content) > room:
             raise OSError("sandbox.limits.scratchMb leaves no room for it")
         folder = os.open(scratch, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
