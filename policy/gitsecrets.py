@@ -14,24 +14,26 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from moh.policy import gitconfig
+from moh.policy.credentials import (
+    SURE_NAME,
+    TOKEN_STARTS,
+    has_random_run,
+    is_filler,
+    names_credential_header,
+    user_is_token,
+)
 from moh.policy.gitconfig import Piece
 from moh.policy.secrets import PLACEHOLDER, placeholder
 
 # Most runs need few of these, so they are compiled when first used.
 _ADDRESS = r"""\b(?P<scheme>\w+://)(?P<login>[^/\s"]+)@(?P<host>[^/\s"'?#]*)"""
-_SECRET_NAME = r"pass(?:wd|word|phrase)?|token|secret|credentials?|(?:api|access|private|auth)[-_]?key|oauth"
-_SECRET_HEADER = r"(?i)auth|token|key|secret|cookie|pass|jwt|session|credential|signature"
-_LOOKS_RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20}"
 _IN_TEXT = (
-    rf"""(?ai)((?:(?:{_SECRET_NAME})["']?[=:] ?|--(?:password|token) |bearer |authorization: ?\w+ """
+    rf"""(?ai)((?:(?:{SURE_NAME})["']?[=:] ?|--(?:password|token) |bearer |authorization: ?\w+ """
     r"""|(?:-u|--user) ?["']?[\w.@-]+:|sshpass -p ?)["']?)(?![$%`(]|(?:bearer|basic) )([^\s"';&|)\\]+)"""
-    r"|()\b((?:gh[pousr]_|github_pat_|glpat-|xox[abp]-|sk-)[\w-]{12,})"
+    rf"|()\b((?:{'|'.join(TOKEN_STARTS)})[\w-]{{12,}})"
 )
 # `_IN_TEXT` is slow to compile, and finds nothing without one of these.
-_HINTS = (
-    *("pass", "token", "secret", "credential", "key", "auth", "bearer"),
-    *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "xox", "sk-"),
-)
+_HINTS = ("pass", "token", "secret", "credential", "key", "auth", "bearer", *TOKEN_STARTS)
 # A program with plain words for arguments, or text that takes the password from a variable or another program.
 _PLAIN_HELPER = r"""!?[\w/.~-]*(?: +(?:[a-z-]+|--[a-z-]+[= ](?:\d+|[~/$][\w/.-]+)|\$@))*|.*password=["']?\$.*"""
 _SWITCH = r"(?i)|true|false|yes|no|on|off|\d"
@@ -132,20 +134,17 @@ class Masking:
             login, _, host = value.rpartition("@")
             return re.sub(r"(?<=:)(?!//).+", lambda found: self._hide(key, found[0]), login) + f"@{host}"
         if is_helper(key):
-            is_plain = re.fullmatch(_PLAIN_HELPER, value, re.DOTALL) and not re.search(_LOOKS_RANDOM, value)
+            is_plain = re.fullmatch(_PLAIN_HELPER, value, re.DOTALL) and not has_random_run(value)
             return self._free_text(key, value) if is_plain else self._hide(key, value)
         if is_command(key):
-            value = self._free_text(key, value)
-            if not re.search(r"[A-Za-z0-9]{20}", value):
-                return value
             # A word with a slash is a path, such as one in Nix's store.
-            return re.sub(r"[\w+/.-]+", lambda word: self._if_random(key, word[0]), value)
-        if name not in ("askpass", "signingkey") and re.search(rf"(?:{_SECRET_NAME}|\.pat|\.key)\Z", key):
+            return re.sub(r"[\w+/.-]+", lambda word: self._if_random(key, word[0]), self._free_text(key, value))
+        if name not in ("askpass", "signingkey") and re.search(rf"(?:{SURE_NAME}|\.pat|\.key)\Z", key):
             return self._hide(key, value)
         return self._free_text(key, self._addresses(key, value, is_usable=True))
 
     def _if_random(self, key: str, word: str) -> str:
-        return self._hide(key, word) if "/" not in word and re.search(_LOOKS_RANDOM, word) else word
+        return self._hide(key, word) if "/" not in word and has_random_run(word) else word
 
     def _free_text(self, key: str, text: str) -> str:
         def hide(found: re.Match[str]) -> str:
@@ -168,17 +167,16 @@ class Masking:
         return re.sub(_ADDRESS, hide, text) if "@" in text and "://" in text else text
 
     def _login(self, key: str, login: str, address: str | None, decode: Callable[[str], str]) -> str:
-        """Some services take the token as the user's name, with no password or a fixed one."""
         user, colon, password = login.partition(":")
-        is_filler = password in ("", "x-oauth-basic")
-        looks_like_token = len(user) >= 20 or (len(user) >= 12 and re.search(r"\d", user))
-        if (colon and is_filler) or re.search(_LOOKS_RANDOM, user) or (is_filler and address and looks_like_token):
+        # A name alone is most often a person's, which git needs as it is to look up their password.
+        is_long = len(user) >= 20 or (len(user) >= 12 and re.search(r"\d", user))
+        if user_is_token(user, password) if colon else has_random_run(user) or (address and is_long):
             user = self._hide(f"the user of {key}", decode(user), address)
-        return user + colon + (password if is_filler else self._hide(key, decode(password), address))
+        return user + colon + (password if is_filler(password) else self._hide(key, decode(password), address))
 
     def _header(self, key: str, header: str) -> str:
         name, colon, value = header.partition(":")
-        if not (re.search(_SECRET_HEADER, name) or re.search(_LOOKS_RANDOM, value)):
+        if not (names_credential_header(name) or has_random_run(value)):
             return header
         if not colon:
             return self._hide(key, header)

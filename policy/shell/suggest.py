@@ -7,6 +7,7 @@ is offered only with its arguments. A rule that was offered covers only further 
 import re
 
 from moh.policy.commands import program_of
+from moh.policy.credentials import TOKEN_STARTS, has_random_run
 from moh.policy.shell import arguments, programs
 from moh.policy.shell.programs import Argv
 from moh.policy.shell.script import UNKNOWN, Command
@@ -57,7 +58,7 @@ _INTRODUCES_SECRET = (
     r"| -p ?\S| -(?:u|-user) ?\S*:"
 )
 _SHOWABLE = r"(?:https?://)?[\w./~+,:%*-]{1,100}|--[\w-]+=[\w./-]{1,20}|\["
-_RANDOM = r"(?i)(?=[a-z]*[0-9])[a-z0-9]{16}|[a-z0-9]{24}|(?<![a-z])(?:sk|gh[opsu]|xox[abp]|glpat)[-_]"
+_TOKEN_START = rf"(?i)(?<![a-z])(?:{'|'.join(start[:-1] for start in TOKEN_STARTS)})[-_]"
 _SHOWABLE_VARIABLE = r"(?:PYTHONPATH|NODE_PATH|[A-Z]+_ENV)=[\w./:-]{1,40}"
 
 
@@ -70,7 +71,9 @@ def suggest(command: Command, source: str, as_flag: bool = False) -> Argv | None
     if not count or count > _MAX_WORDS or not all(re.fullmatch(_SHOWABLE_VARIABLE, each) for each in command.variables):
         return None
     chosen = words[:count]
-    if not all(re.fullmatch(_SHOWABLE, word) and not re.search(_RANDOM, word) for word in chosen):
+    if not all(
+        re.fullmatch(_SHOWABLE, word) and not (has_random_run(word) or re.search(_TOKEN_START, word)) for word in chosen
+    ):
         return None
     if re.search(_INTRODUCES_SECRET, " ".join(chosen)):
         return None

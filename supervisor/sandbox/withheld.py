@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from moh.policy.access import Access, Bounds
+from moh.policy.credentials import names_credential
 from moh.policy.fence import Fence, Zone, within
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox.devices import may_be_let_in
-from moh.supervisor.sandbox.home.credentials import names_credential
 from moh.supervisor.sandbox.home.logins import AGENTS, COPIED, LOGINS
 from moh.supervisor.sandbox.home.tools import SOUGHT_ABOVE, WRITTEN
 from moh.supervisor.settings.folders import folders

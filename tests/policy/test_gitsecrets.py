@@ -33,6 +33,7 @@ SECRET = {
     f"[alias]\npr = !GH_TOKEN={TOKEN} gh pr list\n": None,
     f"[alias]\nup = push https://me:{TOKEN}@a.test/r\n": None,
     f"[alias]\nup = !tool {TOKEN}{TOKEN}\n": None,
+    f"[alias]\nup = !tool {TOKEN}0\n": None,
     f'[remote "o"]\n# url = https://me:{TOKEN}@a.test/r\n': None,
     f"[http]\n; extraheader = AUTHORIZATION: basic {BASIC}\n": None,
     f'[remote "o"]\nurl = https://a.test/r?private_token={TOKEN}\n': None,
@@ -41,6 +42,7 @@ PLAIN = """[remote "o"]\n\turl = https://alice@a.test/r\n\turl = ssh://git@a.tes
 [user]\n\temail = a@b.test\n\tsigningkey = 0123456789ABCDEF0123456789ABCDEF01234567\n# Ask me for the password.
 [credential]\n\thelper = !/usr/bin/gh auth git-credential\n\thelper = cache --timeout=60
 \thelper = "!f() { echo password=$TOKEN; }; f"\n[http]\n\textraheader = X-Trace: 1\n\temptyAuth
+[color "status"]\n\theader = blue\n[http]\n\tsslKey = ~/me.key\n\tproactiveAuth = basic
 [alias]\n\tlg = log --pretty=format:%h -u\n\tup = push -u origin HEAD:main\n[branch "token"]\n\tremote = o
 """
 

@@ -9,10 +9,10 @@ import os
 import re
 from contextlib import suppress
 
+from moh.policy.credentials import looks_random, name_of, names_credential
 from moh.supervisor.clients.wrap.agents import KnownAgent, SettingsFile
 from moh.supervisor.conversations.redaction import REDACTED, is_dummy
 from moh.supervisor.sandbox.home import folder, formats
-from moh.supervisor.sandbox.home.credentials import looks_random, name_of, names_credential
 from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.sandbox.toolchains import ReadablePaths
 

@@ -1,46 +1,18 @@
-"""Taking the credentials out of settings. Each becomes a secret for reading its index, or is left out.
-
-A credential is known by its setting's name, by its place in an address, or by looking random.
-Not found: a short password under a name that says nothing.
-"""
+"""Taking the credentials out of settings. Each becomes a secret for reading its index, or is left out."""
 
 import binascii
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
+from moh.policy.credentials import has_random_run, is_filler, looks_random, name_of, names_credential, user_is_token
 from moh.policy.secrets import READING, SHORTEST_VALUE, Audience, Site, parse_path, parse_site
 from moh.supervisor.secrets.vault import Secret, Vault
 
 ADDRESS = re.compile(r"(?<![\w+/])([a-zA-Z][\w+]*:)?//(?:([^/\s]*)@)?([^/\s,|?#]+)([^\s,|?#]*)(\?[^\s,|#]*)?")
-_CREDENTIAL = re.compile(
-    r"TOKEN(?!IZER)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTHORIZATION|HEADERS?(?:_|$)|(?:KEY|AUTH|IDENT)(?:_|$)|KEYFILE"
-    r"|(?<!BY)(?<!COM)(?:PASS|PWD?|PAT|OTP)(?:_|$)|CLIENT_?CERT"
-)
-# These stand beside a credential, or say where it comes from.
-_BESIDE_ONE = re.compile(r".*(?:_ID|NAME|USER|SCHEME|PROVIDERS?|AUTH_TYPE|MIRROROF)|PATCH_.*")
-_PLACE = re.compile(r".*(?:URL|INDEX|REGISTRY|SERVER|SERVICE)")
-_RANDOM = re.compile(r"(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]{16}|[a-zA-Z\d]{24}")
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PORTS = {"https": (443,), "http": (80,), "": (443, 80)}
-
-
-def name_of(keys: Iterable[str]) -> str:
-    return re.sub(r"[^A-Z0-9]+", "_", "_".join(keys).upper()).strip("_")
-
-
-def names_credential(name: str, value: str = "/") -> bool:
-    """`@auth0:registry` holds an address, and `pypi-token.my-registry` does not."""
-    is_place = "/" in value and _PLACE.fullmatch(name)
-    return bool(_CREDENTIAL.search(name)) and not _BESIDE_ONE.fullmatch(name) and not is_place
-
-
-def looks_random(word: str) -> bool:
-    """The names of options do not count, nor do paths: Nix has a hash in each."""
-    value = re.sub(r"^-[\w.:+-]*=?", "", word)
-    return bool(_RANDOM.search(value) or _UUID.search(value)) and not re.match(r"(?:[\w.-]*=)?(?:file://)?[/~]", value)
 
 
 def sites_of(address: str) -> tuple[Site, ...]:
@@ -90,12 +62,12 @@ class Credentials:
         return secret.placeholder if secret in self._vault.secrets else self._vault.keep(secret)
 
     def keep_pair(self, user: str, password: str, sites: tuple[Site, ...]) -> str:
-        """Some indexes take the token as the user's name, with no password or a fixed one."""
         if not password:
             return self.keep(user, sites) if len(user) >= SHORTEST_VALUE else user
-        if password == "x-oauth-basic" or (looks_random(user) and len(password) < SHORTEST_VALUE):
-            return f"{self.keep(user, sites)}:{password}"
-        return f"{self.keep(user, sites) if looks_random(user) else user}:{self.keep(password, sites)}"
+        if not user_is_token(user, password):
+            return f"{user}:{self.keep(password, sites)}"
+        is_fixed = is_filler(password) or len(password) < SHORTEST_VALUE
+        return f"{self.keep(user, sites)}:{password if is_fixed else self.keep(password, sites)}"
 
     def for_setting(self, key: str, value: str, sites: tuple[Site, ...]) -> str:
         """What stands for a credential, in the form that its setting has. Raises ValueError."""
@@ -135,7 +107,7 @@ class Credentials:
     def _in_path(self, path: str, sites: tuple[Site, ...]) -> str:
         names = path.split("/")
         # conda's tokens follow `/t/`. Azure and others name their feeds by UUIDs, which are no secrets.
-        tokens = [at for at, name in enumerate(names) if at and (_RANDOM.search(name) or names[at - 1] == "t") and name]
+        tokens = [at for at, name in enumerate(names) if at and (has_random_run(name) or names[at - 1] == "t") and name]
         if len(tokens) > 1:
             raise ValueError
         for at in tokens:

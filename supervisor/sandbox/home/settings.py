@@ -11,17 +11,11 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+from moh.policy.credentials import looks_random, name_of, names_credential
 from moh.policy.fence import Fence, within
 from moh.policy.secrets import PLACEHOLDER
 from moh.supervisor.sandbox.home import formats, netrc
-from moh.supervisor.sandbox.home.credentials import (
-    ADDRESS,
-    Credentials,
-    looks_random,
-    name_of,
-    names_credential,
-    sites_of,
-)
+from moh.supervisor.sandbox.home.credentials import ADDRESS, Credentials, sites_of
 from moh.supervisor.sandbox.home.formats import Keys, Tree, leaves, rewritten
 from moh.supervisor.sandbox.home.places import Places
 from moh.supervisor.sandbox.home.sources import (

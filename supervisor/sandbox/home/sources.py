@@ -11,11 +11,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from moh.policy.credentials import name_of
 from moh.policy.fence import Fence, within
 from moh.policy.secrets import Site
 from moh.supervisor.sandbox.environment import search_path
 from moh.supervisor.sandbox.home import formats
-from moh.supervisor.sandbox.home.credentials import ADDRESS, name_of, sites_of
+from moh.supervisor.sandbox.home.credentials import ADDRESS, sites_of
 from moh.supervisor.sandbox.home.formats import Keys, Tree, leaves, rewritten
 from moh.supervisor.sandbox.home.places import Places
 from moh.supervisor.sandbox.home.tools import TOOLS, PackageTool

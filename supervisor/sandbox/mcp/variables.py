@@ -14,10 +14,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from moh.policy.credentials import name_of, names_credential
 from moh.policy.secrets import SHORTEST_VALUE, Audience, Site, parse_site
 from moh.policy.urls import parse_url
 from moh.supervisor.errors import Failure
-from moh.supervisor.sandbox.home.credentials import name_of, names_credential
 from moh.supervisor.secrets.vault import Secret, Vault
 from moh.supervisor.settings.mcp import VARIABLE
 from moh.supervisor.settings.values import McpServer, Settings
