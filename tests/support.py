@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,15 @@ def events(done, kind=None):
     """The events that a finished `moh run` printed."""
     parsed = [json.loads(line) for line in done.stdout.split("\n") if line]
     return [event for event in parsed if kind in (None, event["type"])]
+
+
+def eventually(check):
+    """Waits until `check` gives something true, and returns that."""
+    deadline = time.monotonic() + 30
+    while not (found := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
 
 
 def before_hash(printed):

@@ -3,7 +3,6 @@
 # ruff: noqa: F811
 
 import json
-from datetime import date
 
 import pytest
 
@@ -28,9 +27,12 @@ def named(done):
 
 
 def test_the_first_request_leaves_room_under_14_kb_and_tells_the_situation(place, endpoint):
+    before = place.host("date +%F").strip()
     place.moh("run", "--auto-accept", "--deny", "bash:rm", "go")
+    days = before, place.host("date +%F").strip()  # Midnight may come between them.
+    assert any(f"Date: {day}" in endpoint.system() for day in days)
     assert endpoint.sizes[0] < 13_000
-    for fact in (f"Date: {date.today()}", "Git branch: main", "Level: auto-accept", "Rules: deny bash:rm", "System: "):
+    for fact in ("Git branch: main", "Level: auto-accept", "Rules: deny bash:rm", "System: "):
         assert fact in endpoint.system()
     assert endpoint.told() == "go"
 

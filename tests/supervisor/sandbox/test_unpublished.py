@@ -5,7 +5,7 @@ from moh.supervisor.gate.client import No
 from tests.netns import net  # noqa: F401
 from tests.supervisor.agent.tools.using import bash, job
 from tests.supervisor.driving import conversation
-from tests.worker.steps.web.conversation import eventually
+from tests.support import eventually
 
 SERVE = "until [ -e go ]; do sleep 0.02; done; python3 -m http.server 8123 -b 127.0.0.1"
 

@@ -10,6 +10,7 @@ from tests.support import call, events
 from tests.worker.shell import expect
 
 ESCAPERS = "(setsid sleep 300 &); (trap '' TERM HUP; nohup sleep 300 &) 2>/dev/null; echo $TMPDIR; sleep 300 | cat"
+UNTIL_ASLEEP = "until [ $(</proc/$!/comm) = sleep ]; do sleep 0.01; done"
 
 
 def started(place):
@@ -73,7 +74,7 @@ def test_commands_signal_and_inspect_each_other_and_nothing_else(anywhere):
             ],
             works=[
                 "sleep 9 & renice 5 -p $! && kill $!",
-                "setsid sleep 9 & sleep 0.1; kill -- -$!",
+                f"setsid sleep 9 & {UNTIL_ASLEEP}; kill -- -$!",
                 "timeout 0.1 sleep 9; [ $? = 124 ]",
             ],
         )
@@ -83,7 +84,7 @@ def test_commands_signal_and_inspect_each_other_and_nothing_else(anywhere):
 
 def test_a_later_command_can_stop_an_earlier_one(anywhere):
     replies = [
-        call("bash", command="sleep 301 >/dev/null &"),
+        call("bash", command=f"sleep 301 >/dev/null & {UNTIL_ASLEEP}"),
         call("bash", command="pkill -xf 'sleep 301'"),
         call("job", action="read", id=1, wait=20),
     ]

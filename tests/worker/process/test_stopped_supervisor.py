@@ -3,24 +3,16 @@
 import json
 import signal
 import subprocess
-import time
 from contextlib import contextmanager
 
 import psutil
 
-from tests.support import call
+from tests.support import call, eventually
 from tests.worker.process.test_lifetime import survivors
 
 UNTIL_STOPPED = "touch started; until [ -e stopped ]; do sleep 0.02; done"
 # Each refusal is reported, and these are more than the control socket holds.
 FLOOD = "for n in $(seq 3000); do : >.git/hooks/$n; done 2>/dev/null"
-
-
-def wait_for(path):
-    deadline = time.monotonic() + 30
-    while not path.exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @contextmanager
@@ -29,7 +21,7 @@ def stopped(place, *args):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(place.argv(*args), cwd=place.project, env=place.env, **pipes) as moh:
         try:
-            wait_for(place.project / "started")
+            eventually((place.project / "started").exists)
             moh.send_signal(signal.SIGSTOP)
             shell = psutil.Process(find_shell(moh))
             runner = [shell, shell.parent()]

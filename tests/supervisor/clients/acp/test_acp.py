@@ -7,7 +7,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -23,7 +22,7 @@ from tests.endpoint import endpoint  # noqa: F401
 from tests.netns import net  # noqa: F401
 from tests.supervisor.clients.acp.editor import Editor, check
 from tests.supervisor.mcp.test_mcp_servers import STATELESS
-from tests.support import MOH, call
+from tests.support import MOH, call, eventually
 
 ENDED, CANCELLED = {"stopReason": "end_turn"}, {"stopReason": "cancelled"}
 QUESTION = "session/request_permission"
@@ -357,9 +356,7 @@ def test_no_worker_is_left_by_a_closed_session_or_one_that_did_not_open(place, e
     assert holder.prompt("go") == ENDED
     assert "another moh" in editor.call("session/resume", sessionId=holder.session, cwd=str(place.project))["message"]
     assert editor.call("session/close", sessionId=editor.session) == {}
-    deadline = time.monotonic() + 10
-    while children := subprocess.run(["pgrep", "-P", str(editor.process.pid)], capture_output=True).stdout:
-        assert time.monotonic() < deadline, children
+    eventually(lambda: not subprocess.run(["pgrep", "-P", str(editor.process.pid)], capture_output=True).stdout)
 
 
 def sleepers(marker):
@@ -373,7 +370,7 @@ def test_an_end_in_the_middle_of_a_command_leaves_no_process(place, editors, how
     editor = editors(place, "--allow", "bash", replies=[call("bash", command=command)])
     editor.begin("go")
     editor.until("42x")
-    assert sleepers(marker)
+    eventually(lambda: sleepers(marker))
     if how == "stdout":
         editor.process.stdout.close()
         editor.process.wait()

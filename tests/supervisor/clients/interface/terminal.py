@@ -11,6 +11,7 @@ import termios
 import time
 from contextlib import suppress
 
+import psutil
 import pyte
 
 ENTER, ESC, TAB, BACKSPACE, SHIFT_TAB = "\r", "\x1b", "\t", "\x7f", "\x1b[Z"
@@ -132,6 +133,19 @@ class Terminal:
     def see(self, text):
         self.until(lambda: text in self.text)
 
+    def is_at_rest(self):
+        """Whether the program has drawn all that it has. Silence alone may mean that it is waiting for a CPU."""
+        return self._is_asleep() and not self.pump(0.05) and self._is_asleep() and not self.pump(0)
+
+    def _is_asleep(self):
+        with suppress(psutil.NoSuchProcess):
+            threads = psutil.Process(self.process.pid).threads()
+            return all(psutil.Process(thread.id).status() == psutil.STATUS_SLEEPING for thread in threads)
+        return False
+
+    def settle(self):
+        self.until(self.is_at_rest)
+
     def cell(self, text, occurrence=-1):
         """The first cell of this text, by default where it last occurs on the screen."""
         row, line = [(row, line) for row, line in enumerate(self.rows) if text in line][occurrence]
@@ -156,7 +170,7 @@ class Terminal:
         answers = len(self.answers())
         self.send(key)
         self.until(lambda: len(self.answers()) > answers)
-        self.idle(0.05)
+        self.settle()
 
     def events(self, *kinds):
         logs = (self.place.moh_home / "state" / "conversations").rglob("*.jsonl")
@@ -170,8 +184,7 @@ class Terminal:
 
     def finished(self, turns=1):
         self.until(lambda: len(self.events("done", "error", "cancelled")) >= turns)
-        self.idle(0.05)
-        self.until(lambda: "esc interrupts" not in self.text and not self.prompt)
+        self.until(lambda: self.is_at_rest() and "esc interrupts" not in self.text and not self.prompt)
 
     def ended(self):
         """Waits for the exit code, and checks that the terminal is as it was."""

@@ -129,6 +129,7 @@ def test_the_manual_opens_over_the_conversation_and_backspace_still_erases(start
     terminal = start()
     terminal.send("draftx" + BACKSPACE)
     terminal.until(lambda: "> draft" in terminal.rows)
+    terminal.settle()
     before = terminal.rows
     for opening, closing in ((ctrl("h"), "q"), (F1, ESC)):
         terminal.send(opening)

@@ -58,6 +58,7 @@ def test_a_plan_is_sent_back_accepted_and_rewound(place, start):
     terminal.until(lambda: terminal.events("tool_result") and "esc interrupts" not in terminal.text)
     terminal.say("go")
     terminal.asked("Accept the plan above?")
+    terminal.settle()
     assert terminal.everything.count("First idea") == 1
     terminal.send(TAB)
     terminal.say("think again")

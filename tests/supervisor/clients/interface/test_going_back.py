@@ -23,6 +23,7 @@ def test_a_step_names_its_files_and_undo_and_redo_name_them_again(place, start):
     terminal.see("✕ there is nothing to undo in this project.")
     terminal.say("one")
     terminal.see("✓ bash sed -i s/old/new/ ?\n  ± changed a, b, c, d, e, f\n")
+    terminal.finished()
     terminal.say("two")
     terminal.see("│ made\n  ± added \\x1b]0;title\\x07, n10, n11, n12, n13, n14, n15, n16 and 13 more\n")
     terminal.say("/undo")

@@ -120,10 +120,8 @@ def test_nothing_is_hidden_or_obeyed(place, start):
     seen += terminal.prompt
     for key in ("y", END, " ", *[" "] * 10):  # None of them skips a row, and this `y` only turns the page.
         before = terminal.prompt
-        terminal.idle(0.1)
         terminal.send(key)
         terminal.until(lambda before=before: terminal.prompt != before)
-        terminal.idle(0.2 if key == "y" else 0)
         seen += terminal.prompt
         if "more rows" not in terminal.prompt:
             break
@@ -205,6 +203,6 @@ def test_a_question_between_turns(place, start):
         pytest.skip("without namespaces, a server is on the host's loopback already")
     terminal.say("go")
     terminal.asked("Let your own browser reach this server?\n\n→ localhost:8123")
-    assert terminal.events("done")
+    terminal.until(lambda: terminal.events("done"))
     terminal.answer("n")
     assert terminal.answers()[-1]["type"] == "permission_denied"

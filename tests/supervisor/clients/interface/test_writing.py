@@ -54,7 +54,7 @@ def test_enter_esc_and_the_arrows_keep_their_meaning_outside_the_menu(place, end
     terminal.finished(2)
     for turns, keys in enumerate((paste("three @no"), "me@no", UP + UP), 3):
         terminal.send(keys)
-        terminal.idle(0.2)
+        terminal.settle()
         terminal.send(ENTER)
         terminal.finished(turns)
     assert sent(terminal) == ["one @notes", "two @no", "three @no", "me@no", "three @no"]
@@ -129,7 +129,7 @@ def test_the_editor_has_the_terminal_while_a_question_arrives(place, start):
     place.write("gate", "")
     terminal.resize(90, 24)
     terminal.until(lambda: len(terminal.events("tool_call")) == 2)
-    terminal.idle(0.3)
+    terminal.settle()
     assert not terminal.raw[written:].strip(b"\a")
     terminal.say("y")
     terminal.asked("new")

@@ -12,9 +12,10 @@ from pathlib import Path
 import psutil
 
 from tests.netns import PRIVATE, PUBLIC, PUBLIC_2
+from tests.support import eventually
 from tests.worker.broker.network.checks import command
 from tests.worker.process.test_lifetime import survivors
-from tests.worker.process.test_stopped_supervisor import UNTIL_STOPPED, find_shell, wait_for
+from tests.worker.process.test_stopped_supervisor import UNTIL_STOPPED, find_shell
 
 STRANGER = 4999
 
@@ -138,7 +139,7 @@ def test_the_clock_stops_for_a_question_and_a_stopped_moh_asks_none(net, anywher
         assert person.sees("question") == f"net:{PUBLIC}:80"
         time.sleep(2.2)
         person.type("y")
-        wait_for(anywhere.project / "started")
+        eventually((anywhere.project / "started").exists)
         shell = psutil.Process(find_shell(person.process))
         person.process.send_signal(signal.SIGSTOP)
         anywhere.write("stopped", "")

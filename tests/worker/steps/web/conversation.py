@@ -4,19 +4,10 @@ import json
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
-
-
-def eventually(check):
-    deadline = time.monotonic() + 30
-    while not (found := check()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return found
 
 
 def redirect(to, status=302):

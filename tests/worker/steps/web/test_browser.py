@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 from tests.netns import PRIVATE, PUBLIC, PUBLIC_2
-from tests.worker.steps.web.conversation import Conversation, eventually, redirect
+from tests.support import eventually
+from tests.worker.steps.web.conversation import Conversation, redirect
 
 pytestmark = pytest.mark.usefixtures("chromium")
 

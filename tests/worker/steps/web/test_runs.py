@@ -10,8 +10,8 @@ import pytest
 from moh.supervisor.gate.step import StepFailed
 from moh.supervisor.sandbox.chromium import find_chromium
 from tests.netns import PRIVATE, PUBLIC
-from tests.support import call, events
-from tests.worker.steps.web.conversation import Conversation, eventually
+from tests.support import call, events, eventually
+from tests.worker.steps.web.conversation import Conversation
 
 pytestmark = pytest.mark.usefixtures("chromium")
 
