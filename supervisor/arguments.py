@@ -39,7 +39,7 @@ def _rule_flags(parser: argparse.ArgumentParser) -> None:
     add("--deny", action="append", metavar="RULE", help="refuse what RULE covers")
     level = parser.add_mutually_exclusive_group().add_argument
     level("--auto-accept", action="store_true", help="ask nothing about commands and edits inside the project")
-    level("--yolo", action="store_true", help="no questions and no fence; deny rules still hold")
+    level("--yolo", action="store_true", help="ask nothing, and open files outside the project; denies still hold")
     add("--ignore-project-allows", action="store_true", help="take only denies from the project, and no instructions")
     _cwd_flag(parser)
 
@@ -48,7 +48,10 @@ def _sandbox_flags(parser: argparse.ArgumentParser) -> None:
     _rule_flags(parser)
     parser.add_argument("--env", action="append", metavar="NAME", help="pass this variable to commands")
     parser.add_argument(
-        "--secret", action="append", metavar="NAME=HOST", help="send this variable's value to HOST, unseen"
+        "--secret",
+        action="append",
+        metavar="NAME=HOST",
+        help="let commands use this variable at HOST without seeing it",
     )
 
 
@@ -69,7 +72,7 @@ def _conversation_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(parser: argparse.ArgumentParser) -> None:
-    """one turn with no interface; events go to stdout as JSON lines"""
+    """one turn with no interface; stdout gets JSON events, or the answer with --output -"""
     add = parser.add_argument
     add("words", nargs="*", metavar="PROMPT", help="what to do; - as the last word reads the rest from stdin")
     add("--output", metavar="FILE", help="write the final answer there, if the run succeeds; - is stdout")
@@ -87,7 +90,10 @@ def _exec(parser: argparse.ArgumentParser) -> None:
     add("words", nargs="+", metavar="COMMAND", help="after --: shell text, or several words as an argv")
     add("--timeout", type=_positive, metavar="SECONDS", help="end the command after this long (default 3600)")
     add(
-        "--path", action="append", metavar="PATH", help="ask to write this path outside the fence; read:PATH to read it"
+        "--path",
+        action="append",
+        metavar="PATH",
+        help="ask to write this path outside the project; read:PATH to read it",
     )
     _sandbox_flags(parser)
 
@@ -142,7 +148,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
 
 def _rules(parser: argparse.ArgumentParser) -> None:
     """the rules in force, each with its source"""
-    parser.add_argument("--forget", action="append", metavar="RULE", help="remove a rule that was saved with s")
+    parser.add_argument("--forget", action="append", metavar="RULE", help="remove a rule that you saved at a prompt")
     _json_flag(parser)
     _rule_flags(parser)
 
@@ -167,7 +173,7 @@ def _usage(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("report", nargs="?", choices=["tools", "routes", "export"], help="by default, per model")
     add("--days", type=_positive, metavar="N", help="only events of the last N days")
-    add("--format", choices=["csv", "jsonl"], help="of an export (default csv)")
+    add("--format", choices=["csv", "jsonl"], help="the export's format (default csv)")
     add("--from", dest="folder", metavar="DIR", help="read the logs under DIR instead")
     _json_flag(parser)
 
@@ -193,7 +199,7 @@ def _clean(parser: argparse.ArgumentParser) -> None:
 
 
 def _doctor(parser: argparse.ArgumentParser) -> None:
-    """try each guarantee on this machine"""
+    """check the settings and the model's key, and try the sandbox on this machine"""
     _json_flag(parser)
 
 
@@ -234,6 +240,12 @@ _COMMANDS = {
         _completion,
         _schema,
     )
+}
+
+_ADVICE_ON_EXTRA_WORDS = {
+    "exec": ". Put -- before the command, as in: moh exec -- ls -l",
+    "wrap": ". Put -- before the program, as in: moh wrap -- claude --continue",
+    "check": ". Put the action in quotes, as in: moh check 'bash:git push'",
 }
 
 
@@ -280,13 +292,28 @@ def _starts_prompt(query: str, words: list[str], argv: list[str]) -> bool:
     return is_in_a_row and not re.search(r"\s|^(?=.*\d)[0-9a-f]{4,}$|^[a-f]{12}$", query)
 
 
+def _no_such_command(word: str) -> str:
+    """People type a prompt, or another agent's command, where moh takes one of its own."""
+    if word in ("help", "version", "resume"):
+        return f"{word!r} is not a command. Did you mean `moh --{word}`?"
+    return (
+        f'{word!r} is not a command; `moh --help` lists them. For a task, start `moh` alone, or use moh run "PROMPT".'
+    )
+
+
 def parse(argv: list[str]) -> argparse.Namespace:
     if argv and (define := _COMMANDS.get(argv[0])):  # Building every command's parser takes milliseconds.
         define(one := argparse.ArgumentParser(f"moh {argv[0]}", description=define.__doc__, allow_abbrev=False))
         if define is _run:
             return _parse_run(one, argv[1:])
-        return one.parse_args(argv[1:], argparse.Namespace(command=argv[0]))
-    args = (moh := parser()).parse_args(argv)
+        args, extra = one.parse_known_args(argv[1:], argparse.Namespace(command=argv[0]))
+        if extra:
+            one.error(f"unrecognized arguments: {' '.join(extra)}{_ADVICE_ON_EXTRA_WORDS.get(argv[0], '')}")
+        return args
+    moh = parser()
+    if argv and not argv[0].startswith("-"):
+        moh.exit(2, f"moh: {_no_such_command(argv[0])}\n")
+    args = moh.parse_args(argv)
     if args.command:  # argparse would drop them without a word, and one of them may be a deny.
         moh.error(f"flags go after the command: moh {args.command} {argv[0]} ...")
     return args

@@ -23,7 +23,8 @@ def main(args: Namespace) -> int:
     with closing(ProjectLock(state, project)):
         patch = UndoStore(state, project).diff(chosen.path, last_turn=args.turn, stat=args.stat)
     if not (patch.text or patch.why_partial):
-        tell(f"moh: no changes{'' if args.stat else ' to files that git would track'} from {chosen.id}.")
+        others = "" if args.stat else " to files that git would track. `moh diff --stat` names any others"
+        tell(f"moh: {chosen.id} made no changes{others}.")
     if sys.stdout.isatty():
         sys.stdout.write(visible(patch.text.decode(errors="backslashreplace")))
     else:
