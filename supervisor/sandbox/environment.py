@@ -45,3 +45,8 @@ def environment(named: Iterable[str], home: str, tools: Mapping[str, str]) -> di
     allowed = {name: value for name, value in given.items() if name in TOOLCHAIN_PATHS or _HARMLESS.fullmatch(name)}
     chosen = {name: given[name] for name in named if name in given}
     return allowed | dict(tools) | _UNATTENDED | {"PATH": ":".join(search_path()), "HOME": home} | chosen
+
+
+def only_utf8(env: Mapping[str, str]) -> dict[str, str]:
+    """A plan can hold no other text."""
+    return {name: value for name, value in env.items() if not re.search("[\\ud800-\\udfff]", name + value)}

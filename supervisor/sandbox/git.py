@@ -3,20 +3,23 @@
 import os
 import re
 import stat
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from fnmatch import fnmatch
 from itertools import islice
 
 from moh.policy import gitconfig, obeyed
 from moh.policy.fence import within
-from moh.supervisor.sandbox.textfile import read_text
+from moh.supervisor.sandbox import git_conditions
+from moh.supervisor.sandbox.textfile import read_git_config, read_text
+from moh.supervisor.sandbox.ways import way_to
 from moh.supervisor.settings.project import same_owner_upwards
 from moh.worker.protocol.undo import WorkTree
 
+Config = tuple[str, list[tuple[str, str]]]  # A file, and its settings.
+
 SYSTEM_CONFIG = "/etc/gitconfig"
-_MAX_DEPTH, _MAX_INCLUDES = 4, 10  # Of includes and of submodules; of includes in one file.
-_MAX_LINKS = 40  # As the kernel's.
+_MAX_DEPTH = 4  # Of submodules, of refs that name others, and of includes that apply.
 _MAX_PACKED_REFS = 64 << 20
 _MAX_TIPS, _MAX_LOOSE_TIPS = 1000, 100  # In all; of each kind of ref.
 _OBJECT_NAME = r"(?m)^(?:[0-9a-f]{64}|[0-9a-f]{40})\b"
@@ -76,33 +79,33 @@ def _packed_ref(git_dir: str, name: str) -> str:
     return before.rpartition("\n")[2] if found else ""
 
 
-def _relative_to(folder: str, path: str) -> str:
-    return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
+def relative_to(folder: str, path: str) -> str:
+    """Where a setting's path leads. After a link, `..` is the folder above its target."""
+    above, dots, rest = os.path.join(folder, os.path.expanduser(path), "").rpartition("/../")
+    return os.path.normpath(f"{os.path.realpath(above + dots).rstrip('/')}/{rest}" if dots else rest)
 
 
-def config_files(
-    path: str, read: Callable[[str], str] = read_text, depth: int = 0
-) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+def config_files(top: str, read: Callable[[str], str] = read_git_config) -> Iterator[Config]:
     """A configuration file and all that it may include, under any condition, each with its settings."""
-    settings = gitconfig.settings(read(path))
-    yield path, settings
-    includes = {value for key, value in settings if key.startswith(("include.", "includeif.")) and value}
-    for value in sorted(includes)[:_MAX_INCLUDES] if depth < _MAX_DEPTH else ():
-        if (included := _relative_to(os.path.dirname(path), value)) != path:
-            yield from config_files(included, read, depth + 1)
+    pending, seen = deque([top]), set()
+    while pending:
+        folder, name = os.path.split(path := pending.popleft())
+        if (entry := (os.path.realpath(folder), name)) in seen:
+            yield path, []
+            continue
+        seen.add(entry)
+        yield path, (settings := gitconfig.settings(read(path)))
+        pending += (relative_to(folder, value) for key, value in settings if gitconfig.is_include(key) and value)
 
 
 def effective_settings(path: str, git_dirs: Sequence[str], depth: int = 0) -> Iterator[tuple[str, str]]:
     """The person's own configuration, with the includes that apply to a repository by its place."""
-    for key, value in gitconfig.settings(read_text(path)):
+    for key, value in gitconfig.settings(read_git_config(path)):
         yield key, value
-        condition = re.fullmatch(r"includeif\.gitdir(?:/i)?:(.*)\.path", key)
-        pattern = condition and os.path.expanduser(condition[1]) + ("*" if condition[1].endswith("/") else "")
-        applies = pattern and any(
-            fnmatch(folder, pattern if pattern[0] == "/" else f"*/{pattern}") for folder in git_dirs
-        )
-        if (applies or key == "include.path") and depth < _MAX_DEPTH:
-            yield from effective_settings(_relative_to(os.path.dirname(path), value), git_dirs, depth + 1)
+        if gitconfig.is_include(key) and depth < _MAX_DEPTH:
+            condition = git_conditions.of_include(key, path)
+            if not condition.startswith("onbranch") and git_conditions.holds(condition, git_dirs, ()):
+                yield from effective_settings(relative_to(os.path.dirname(path), value), git_dirs, depth + 1)
 
 
 def xdg_file(name: str) -> str:
@@ -163,9 +166,11 @@ class Repository:
         self._stamps: dict[tuple[str, bool], tuple[object, ...]] = {}
         usual = [SYSTEM_CONFIG, xdg_file("config"), os.path.expanduser("~/.gitconfig")]  # Another shell may use these.
         self._global = self._configs(*filter(None, dict.fromkeys([*usual, *system_configs(), *user_configs()])))
-        for path, _ in self._global:  # The project may be the person's dot files, and need be no repository.
-            self._protect(path)
+        self._add_obeyed(top, self._global)  # The project may be the person's dot files, and need be no repository.
         self._add(top, top, 0)
+        for above in islice(same_owner_upwards(top), 1, None):  # The project may be a part of another repository.
+            if os.path.lexists(self._watch(f"{above}/.git")) and (git_dir := _git_dir(f"{above}/.git")):
+                self._add_git_folder(above, git_dir, _named_in(f"{git_dir}/commondir") or git_dir)
         self._add_linked_settings(top)
 
     def has_changed(self) -> bool:
@@ -178,9 +183,9 @@ class Repository:
         return path
 
     def _read(self, path: str) -> str:
-        return read_text(self._watch(path))
+        return read_git_config(self._watch(path))
 
-    def _configs(self, *paths: str) -> list[tuple[str, list[tuple[str, str]]]]:
+    def _configs(self, *paths: str) -> list[Config]:
         return [found for path in paths for found in config_files(path, self._read)]
 
     def _add(self, top: str, tree: str, depth: int) -> None:
@@ -200,24 +205,36 @@ class Repository:
         if not (inside or _points_back(git_dir, common, tree)):
             return  # A copied `.git` file could name any folder of the person's.
         self.git_dirs += [path for path in dict.fromkeys((common, git_dir)) if path not in self.git_dirs]
-        hooks = [f"{common}/hooks"]
-        own = self._configs(f"{common}/config", f"{git_dir}/config.worktree")
-        for path, settings in (*self._global, *own):
-            self._protect(path)
+        for path, settings in self._add_git_folder(tree, git_dir, common):
             if path != f"{common}/config":
                 self.remotes |= gitconfig.remotes(settings)
-            hooks += [_relative_to(tree, value) for key, value in settings if key == "core.hookspath" and value]
-        self.named += map(os.path.realpath, hooks[1:])
-        for folder in hooks:
-            self._protect(self._watch(folder, listed=True))
-            with suppress(OSError):
-                links = [self._watch(entry.path) for entry in os.scandir(folder) if entry.is_symlink()]
-                self.protected += map(os.path.realpath, links)
-        for key, value in gitconfig.settings(self._read(f"{tree}/.gitmodules")) if depth < _MAX_DEPTH else ():
+        for key, value in (
+            gitconfig.settings(read_text(self._watch(f"{tree}/.gitmodules"))) if depth < _MAX_DEPTH else ()
+        ):
             submodule = os.path.realpath(os.path.join(tree, value))
             is_new = within(submodule, tree) and submodule not in self._trees
             if key.endswith(".path") and is_new and os.path.lexists(self._watch(f"{submodule}/.git")):
                 self._add(top, submodule, depth + 1)
+
+    def _add_git_folder(self, tree: str, git_dir: str, common: str) -> list[Config]:
+        """Returns the configuration that may apply there."""
+        configs = [*self._global, *self._configs(f"{common}/config", f"{git_dir}/config.worktree")]
+        self._add_hooks(f"{common}/hooks")
+        self._add_obeyed(tree, configs)
+        return configs
+
+    def _add_obeyed(self, tree: str, configs: list[Config]) -> None:
+        for path, settings in configs:
+            self._protect(path)
+            for folder in (relative_to(tree, value) for key, value in settings if key == "core.hookspath" and value):
+                self.named.append(os.path.realpath(folder))
+                self._add_hooks(folder)
+
+    def _add_hooks(self, folder: str) -> None:
+        self._protect(self._watch(folder, listed=True))
+        with suppress(OSError):
+            for link in [entry.path for entry in os.scandir(folder) if entry.is_symlink()]:
+                self._protect(self._watch(link))
 
     def _add_linked_settings(self, top: str) -> None:
         for name in obeyed.USUAL:
@@ -229,12 +246,7 @@ class Repository:
 
     def _protect(self, path: str) -> None:
         """Also each link on the way from the path to the file."""
-        self.protected += [path, os.path.realpath(path)]
-        for _ in range(_MAX_LINKS):
-            if not os.path.islink(path):
-                break
-            folder, name = os.path.split(os.path.join(os.path.dirname(path), os.readlink(path)))
-            self.protected.append(path := os.path.normpath(os.path.join(os.path.realpath(folder), name)))
+        self.protected += [path, os.path.realpath(path), *way_to(path).links]
 
 
 def _points_back(git_dir: str, common: str, tree: str) -> bool:

@@ -15,7 +15,7 @@ from moh.policy.patterns import PRIVATE, Hosts
 from moh.policy.rules import Effect, split_asks
 from moh.supervisor.errors import UsageError
 from moh.supervisor.sandbox.devices import devices
-from moh.supervisor.sandbox.environment import environment, search_path
+from moh.supervisor.sandbox.environment import environment, only_utf8, search_path
 from moh.supervisor.sandbox.fence import own_code
 from moh.supervisor.sandbox.git_settings import git_settings
 from moh.supervisor.sandbox.home.furnish import furnish
@@ -24,6 +24,7 @@ from moh.supervisor.sandbox.read_rules import Opened, opened_by_rules
 from moh.supervisor.sandbox.textfile import read_text
 from moh.supervisor.sandbox.toolchains import toolchains
 from moh.supervisor.sandbox.undo import UndoStore
+from moh.supervisor.sandbox.ways import leads_into
 from moh.supervisor.secrets.vault import Vault
 from moh.supervisor.settings.identity import identity
 from moh.supervisor.settings.values import Folders, Settings
@@ -35,14 +36,7 @@ _BUNDLED = f"{worker.__path__[0]}/bundled"  # Where scripts/dist puts ripgrep.
 def find_program(name: str, project: str) -> str | None:
     """Looks in moh and on PATH, but never in the project: a program from there would run with no question asked."""
     candidates = (f"{folder}/{name}" for folder in (_BUNDLED, *search_path(), "/usr/bin", "/bin"))
-    return next(
-        (
-            path
-            for path in candidates
-            if os.path.isfile(path) and not within(path, project) and not within(os.path.realpath(path), project)
-        ),
-        None,
-    )
+    return next((path for path in candidates if os.path.isfile(path) and not leads_into(path, project)), None)
 
 
 def _stand_ins(fence: Fence, account_home: str | None = None) -> dict[str, bytes]:
@@ -106,6 +100,12 @@ def fenced_plan(settings: Settings, fence: Fence, vault: Vault, notices: list[st
     agent = ["SSH_AUTH_SOCK"] if os.environ.get("SSH_AUTH_SOCK") in sandbox.sockets else []
     hosts = [rule.pattern for rule in settings.rules if rule.effect is Effect.DENY and isinstance(rule.pattern, Hosts)]
     rules, asks = split_asks(rule for rule in settings.rules if rule.tool in ("bash", "read", "write", "edit"))
+    # Without SHELL, each bash would look up the account as it starts.
+    env = {"SHELL": shell} | git.env | environment([*sandbox.env, *agent], fence.private_home, home.env)
+    if garbled := sorted(env.keys() - only_utf8(env).keys()):
+        if "PATH" in garbled:
+            raise UsageError("PATH has a folder whose name is not UTF-8, which moh cannot pass on. Take it off PATH.")
+        notices.append(f"commands do not get {', '.join(garbled)}, as only UTF-8 is passed on. Set it in UTF-8.")
     return Plan(
         fence=fence,
         fenced=True,
@@ -114,8 +114,7 @@ def fenced_plan(settings: Settings, fence: Fence, vault: Vault, notices: list[st
         cwd=settings.cwd,
         shell=shell,
         ripgrep=find_program("rg", project),
-        # Without SHELL, each bash would look up the account as it starts.
-        env={"SHELL": shell} | git.env | environment([*sandbox.env, *agent], fence.private_home, home.env),
+        env=only_utf8(env),
         readable=tuple(reach.readable),
         writable=writable,
         hidden=tuple(dict.fromkeys(hidden)),
@@ -150,7 +149,7 @@ def unfenced(plan: Plan, settings: Settings) -> Plan:
         plan,
         fenced=False,
         asks=(),
-        env=plan.env | moving_variables() | {"HOME": os.path.expanduser("~")},
+        env=plan.env | only_utf8(moving_variables()) | {"HOME": os.path.expanduser("~")},
         readable=("/sys", "/etc/moh", settings.folders.config, settings.folders.state),
         writable=("/",),
         stand_ins=_stand_ins(plan.fence),
@@ -186,7 +185,7 @@ def isolated(plan: Plan, scratch: str, readable: Sequence[str], *, online: bool)
         plan = replace(plan, readable=tuple(path for path in plan.readable if path not in plan.by_rule), by_rule=())
         if _shows_unnamed(plan, plan.fence.home, plan.readable):
             plan = replace(plan, hidden=(*plan.hidden, plan.fence.home))
-    outside = [entry for entry in plan.env["PATH"].split(":") if not within(entry, plan.fence.project)]
+    outside = [entry for entry in plan.env["PATH"].split(":") if not leads_into(entry, plan.fence.project)]
     kept = {name: value for name, value in environment((), scratch, {}).items() if name not in ("HOME", "PYTHONPATH")}
     if "LD_LIBRARY_PATH" in kept:
         kept["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]  # moh's own, which leads into no project.
@@ -196,7 +195,7 @@ def isolated(plan: Plan, scratch: str, readable: Sequence[str], *, online: bool)
         rules=tuple(rule for rule in plan.rules if rule.tool != "bash"),  # Denying `python3` must not stop it.
         asks=(),  # No command runs there.
         cwd="/",  # So that no file of the project is imported by accident.
-        env=kept | {"PATH": ":".join(outside)},
+        env=only_utf8(kept) | {"PATH": ":".join(outside)},
         readable=(*plan.readable, *readable),
         system=(*plan.system, *(path for path in readable if path != plan.fence.project)),
         hidden=(*plan.hidden, *(path for path in plan.writable if _shows_unnamed(plan, path, readable))),

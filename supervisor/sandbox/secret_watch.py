@@ -9,7 +9,7 @@ from moh.policy.judge import Policy
 from moh.policy.verdicts import Level
 from moh.supervisor.gate.secret_files import FOLDER, SecretFiles
 from moh.supervisor.sandbox.survey import CONFIG, Stamp, Survey, at_the_top, stamp
-from moh.supervisor.sandbox.textfile import read_text
+from moh.supervisor.sandbox.textfile import MAX_GIT_CONFIG, read_text
 from moh.supervisor.settings.values import Settings
 
 
@@ -44,7 +44,7 @@ class SecretWatch:
     def _look_at_configs(self, paths: set[str]) -> None:
         for path in paths.difference(self.masked):
             if (now := stamp(path)) is None or now != self._config_stamps.get(path):
-                self._config_stamps[path], text = now, read_text(path)
+                self._config_stamps[path], text = now, read_text(path, MAX_GIT_CONFIG)
                 if os.path.realpath(path) == path and Masking(path).text(text) != text:
                     self.masked += (path,)
 

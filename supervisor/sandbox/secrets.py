@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from moh.policy.fence import within
 from moh.policy.secrets import SHORTEST_VALUE
 from moh.supervisor.errors import UsageError
 from moh.supervisor.sandbox.environment import search_path
 from moh.supervisor.sandbox.plans import find_program
+from moh.supervisor.sandbox.ways import leads_into, without_project
 from moh.supervisor.secrets.vault import Secret, Vault
 from moh.supervisor.settings.values import SecretSetting, Settings
 from moh.worker.protocol.plan import Plan
@@ -79,18 +79,13 @@ def _value(setting: SecretSetting, project: str) -> str:
     name, *arguments = map(os.path.expanduser, setting.command)
     program = name if os.path.isabs(name) else None if "/" in name else find_program(name, project)
     words = [program or name, *arguments]
-    if program is None or any(os.path.isabs(word) and within(os.path.realpath(word), project) for word in words):
+    if program is None or any(os.path.isabs(word) and leads_into(word, project) for word in words):
         raise _NoValue(f"`from` needs a program on PATH or a full path, and no file of the project: {name} is neither")
     # It runs with all the person's rights, so it must not come upon the project's files.
-    path = ":".join(folder for folder in search_path() if not within(os.path.realpath(folder), project))
+    env = without_project(os.environ | {"PATH": ":".join(search_path())}, project)
     try:
         done = subprocess.run(
-            words,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            cwd="/",
-            env=os.environ | {"PATH": path},
-            timeout=_COMMAND_SECONDS,
+            words, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env=env, timeout=_COMMAND_SECONDS
         )
     except subprocess.TimeoutExpired:
         raise _NoValue(f"{name} did not end in {_COMMAND_SECONDS} s") from None

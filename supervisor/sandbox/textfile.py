@@ -2,15 +2,29 @@
 
 import os
 import stat
+from codecs import BOM_UTF8
+
+from moh.supervisor.errors import Failure
 
 _MAX_FILE = 1 << 20
+MAX_GIT_CONFIG = 16 << 20
+
+
+def _read(path: str, limit: int) -> bytes:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            return file.read(limit) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+    except OSError:
+        return b""
 
 
 def read_text(path: str, limit: int = _MAX_FILE) -> str:
     """The start of a regular file's text. It is empty for anything else, and for a file that cannot be read."""
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-            regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-            return file.read(limit).decode("utf-8-sig", "replace").replace("\0", "") if regular else ""
-    except OSError:
-        return ""
+    return _read(path, limit).decode("utf-8-sig", "replace").replace("\0", "")
+
+
+def read_git_config(path: str) -> str:
+    """All of it, as git obeys all of it. git knows no encoding, so `os.fsencode` gives the same bytes back."""
+    if len(data := _read(path, MAX_GIT_CONFIG + 1)) > MAX_GIT_CONFIG:
+        raise Failure(f"git's settings in {path} are over {MAX_GIT_CONFIG >> 20} MB, too much to check. Shorten them.")
+    return os.fsdecode(data.removeprefix(BOM_UTF8)).replace("\0", "")

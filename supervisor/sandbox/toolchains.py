@@ -6,12 +6,12 @@ Nothing in the project has a say: a link that a command left there is never foll
 
 import os
 import re
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from moh.policy.fence import within
 from moh.supervisor.sandbox.environment import TOOLCHAIN_PATHS, search_path
+from moh.supervisor.sandbox.ways import way_to
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys", "/snap"),
@@ -39,14 +39,6 @@ _CREDENTIALS = (
     *("pipx_metadata.json", "etc/conda/activate.d/env_vars.sh", "bin/postactivate"),
 )
 _HOLD_MORE_PREFIXES = ("envs", "versions", "versions/node")
-_MAX_LINKS = 40
-
-
-def _kind(path: str) -> int | None:
-    try:
-        return stat.S_IFMT(os.lstat(path).st_mode)
-    except OSError:
-        return None
 
 
 def names_in(folder: str) -> list[str]:
@@ -113,24 +105,12 @@ class ReadablePaths:
 
     def resolve(self, path: str, *, noting: bool = True) -> str | None:
         """Like realpath, but notes each link. None if it is missing, or the way leads through the project."""
-        real, pending = "", path.split("/")[::-1]
-        links: dict[str, str] = {}
-        for _ in range(_MAX_LINKS * 10):
-            if not pending:
-                if noting:
-                    self.links |= links
-                return real or "/"
-            if (name := pending.pop()) in ("", "."):
-                continue
-            step = real.rpartition("/")[0] if name == ".." else f"{real}/{name}"
-            if within(step, self._project) or (kind := _kind(step or "/")) is None:
-                return None
-            if kind == stat.S_IFLNK:
-                target = links[step] = os.readlink(step)
-                pending += target.split("/")[::-1]
-                step = "" if target.startswith("/") else real
-            real = step
-        return None
+        way = way_to(path)
+        if way.end is None or way.enters(self._project):
+            return None
+        if noting:
+            self.links |= way.links
+        return way.end
 
     def _covers(self, path: str) -> bool:
         return any(

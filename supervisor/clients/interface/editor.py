@@ -13,25 +13,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from moh.policy.fence import within
 from moh.supervisor.errors import UsageError
 from moh.supervisor.sandbox.environment import search_path
+from moh.supervisor.sandbox.ways import leads_into, without_project
 
 _GRACE = 2  # Seconds for an editor to put the terminal back when moh must end.
 
 
 class Editor(NamedTuple):
     words: list[str]
-    path: str  # Its PATH.
+    env: dict[str, str]
 
 
 class Outcome(NamedTuple):
     saved: str
     failure: str = ""
-
-
-def _in_project(path: str, project: str) -> bool:
-    return os.path.isabs(path) and (within(path, project) or within(os.path.realpath(path), project))
 
 
 def find(project: str) -> Editor:
@@ -42,18 +38,18 @@ def find(project: str) -> Editor:
         raise UsageError(
             f"the editor `{setting}` cannot be read: {str(error).lower()}. Mend $VISUAL or $EDITOR."
         ) from None
-    path = ":".join(folder for folder in search_path() if not _in_project(folder, project))
-    program = shutil.which(name, path=path) if os.path.isabs(name) or "/" not in name else None
-    if not program or any(_in_project(word, project) for word in (program, *arguments)):
+    env = without_project(os.environ | {"PATH": ":".join(search_path())}, project)
+    program = shutil.which(name, path=env.get("PATH", "")) if os.path.isabs(name) or "/" not in name else None
+    if not program or any(leads_into(word, project) for word in (program, *arguments)):
         raise UsageError(
             f"the editor `{setting}` was not started. Set $VISUAL or $EDITOR to a program on PATH or a full path,"
             " with no file of the project."
         )
-    return Editor([program, *arguments], path)
+    return Editor([program, *arguments], env)
 
 
 async def _run(editor: Editor, file: Path) -> int:
-    env = os.environ | {"PATH": editor.path, "PWD": str(file.parent)}
+    env = editor.env | {"PWD": str(file.parent)}
     process = await asyncio.create_subprocess_exec(*editor.words, file, cwd=file.parent, env=env)
     try:
         return await process.wait()

@@ -15,7 +15,7 @@ _PORTS = {"http": 80, "https": 443}
 
 def secrets(personal: PersonalSettings, project: RepositorySettings) -> Iterator[Secret]:
     for credential in (*personal.credentials, *project.credentials):
-        if credential.address is None:
+        if credential.address is None or not credential.value.isprintable():
             continue
         if credential.address and "*" not in credential.address:
             sites = _sites([credential.address])

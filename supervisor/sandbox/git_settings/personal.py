@@ -12,11 +12,11 @@ from moh.policy import gitconfig
 from moh.policy.fence import Fence, within
 from moh.policy.gitsecrets import Credential, Masking, is_command, is_helper
 from moh.supervisor.errors import UsageError
-from moh.supervisor.sandbox import git
-from moh.supervisor.sandbox.git_settings import conditions, signing
+from moh.supervisor.sandbox import git, git_conditions
+from moh.supervisor.sandbox.git_settings import signing
 from moh.supervisor.sandbox.git_settings.named import NamedFiles
 from moh.supervisor.sandbox.git_settings.project import RepositorySettings
-from moh.supervisor.sandbox.textfile import read_text
+from moh.supervisor.sandbox.textfile import read_git_config, read_text
 from moh.supervisor.sandbox.toolchains import SYSTEM
 
 Settings = list[tuple[str, str]]
@@ -100,7 +100,7 @@ class PersonalSettings:
 
     def _file(self, path: str, under: tuple[str, ...] = ()) -> Settings:
         """`under` has the condition of each include that led here."""
-        if not (text := read_text(path)):
+        if not (text := read_git_config(path)):
             return []
         fence, real = self._fence, os.path.realpath(path)
         is_writable = any(within(real, folder) for folder in (fence.project, fence.private_home))
@@ -133,17 +133,16 @@ class PersonalSettings:
 
     def _hold(self, under: Sequence[str]) -> bool:
         own = [folder for folder in self._fence.git_dirs if within(folder, self._fence.git_dirs[0])]
-        return all(conditions.holds(condition, own, self._project.remotes) for condition in under)
+        return all(git_conditions.holds(condition, own, self._project.remotes) for condition in under)
 
     def _include(self, key: str, value: str, path: str, under: tuple[str, ...]) -> Settings:
-        condition = key.partition(".")[2].rpartition(".")[0]
-        if condition := conditions.resolved(condition, os.path.dirname(os.path.realpath(path))):
+        if condition := git_conditions.of_include(key, path):
             key = f"includeif.{condition}.path"
-        if not conditions.may_hold(condition, (self._fence.project, *self._fence.git_dirs)):
+        if not git_conditions.may_hold(condition, (self._fence.project, *self._fence.git_dirs)):
             return []  # Its credentials and files are for other projects.
         if len(under) >= _MAX_DEPTH or len(self.seeds) >= _MAX_COPIES:
             raise UsageError(f"git's includes in {path} go round in a circle, or are too many. Remove one.")
-        included = os.path.join(os.path.dirname(path), os.path.expanduser(value))
+        included = git.relative_to(os.path.dirname(path), value)
         text = gitconfig.text_of(self._file(included, (*under, condition)))
         self.seeds[name := f"{_COPIES}/{len(self.seeds)}"] = text
         return [(Masking(path).setting(key, "")[0], f"{self._fence.private_home}/{name}")]

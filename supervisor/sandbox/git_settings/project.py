@@ -14,7 +14,7 @@ from moh.policy import gitconfig
 from moh.policy.fence import Fence, within
 from moh.policy.gitsecrets import Credential, Masking
 from moh.supervisor.sandbox import git
-from moh.supervisor.sandbox.textfile import read_text
+from moh.supervisor.sandbox.textfile import read_git_config, read_text
 
 _MAX_FILES, _MAX_LOG, _MAX_ALL_LOGS = 1000, 16 << 20, 64 << 20
 # Other programs' files have the same format, and some have a `core`, a `user` or an `http` too.
@@ -65,7 +65,7 @@ class RepositorySettings:
         self.seeds: dict[str, str] = {}
         for git_dir in fence.git_dirs[:1]:
             self.settings = self._read(f"{git_dir}/config")
-            added = gitconfig.noted_remotes(read_text(f"{git_dir}/config"))
+            added = gitconfig.noted_remotes(read_git_config(f"{git_dir}/config"))
             self.remotes = [value for key, value in self.settings if gitconfig.remotes([(key, value)]) - added]
         for folder in dict.fromkeys(inner for git_dir in fence.git_dirs for inner in _with_inner(git_dir)):
             for name in ("config", "config.worktree"):
@@ -83,7 +83,7 @@ class RepositorySettings:
         real = os.path.realpath(path)
         if any(within(real, folder) for folder in ("/proc", "/sys", "/dev", self._fence.private_home)):
             return []
-        text, masking = read_text(real), Masking(real)
+        text, masking = read_git_config(real), Masking(real)
         settings, is_masked = gitconfig.settings(text), masking.text(text) != text
         if not self._is_inside(real):
             settings, masking = self._gits_own(real, settings), Masking(real)
@@ -118,7 +118,7 @@ class RepositorySettings:
             (key, _included(path, value) if gitconfig.is_include(key) else value) for key, value in settings
         )
         for name in {real} if self._is_inside(path) else {real, path}:
-            self.stand_ins[name] = f"# moh shows only git's own settings of this file.\n{text}".encode()
+            self.stand_ins[name] = os.fsencode(f"# moh shows only git's own settings of this file.\n{text}")
 
     def _mask_logs(self, git_dir: str) -> None:
         """`git pull ADDRESS` leaves the address in the reflogs, and git-lfs leaves it in its logs of errors."""
@@ -144,4 +144,4 @@ class RepositorySettings:
 
 
 def _included(path: str, value: str) -> str:
-    return os.path.normpath(os.path.join(os.path.dirname(path), os.path.expanduser(value)))
+    return git.relative_to(os.path.dirname(path), value)

@@ -20,6 +20,7 @@ from moh.policy.rules import Rule, reaches_past_fence
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox import plans
 from moh.supervisor.sandbox.fence import own_code
+from moh.supervisor.sandbox.ways import leads_into, way_to
 from moh.supervisor.secrets.vault import Vault
 from moh.supervisor.settings.mcp import starts_online
 from moh.supervisor.settings.records import digest
@@ -144,16 +145,15 @@ def _is_the_projects(server: McpServer, project: str) -> bool:
 
 def _resolved(written: str, project: str) -> str:
     path = os.path.normpath(os.path.join(project, os.path.expanduser(written)))
-    resolved = os.path.realpath(path)
-    if within(path, project) and resolved != path:  # Commands can make links there, and so could choose the target.
+    if any(within(link, project) for link in way_to(path).links):  # Commands could choose the target.
         raise Failure(f"{path} leads through a link in the project. Name its target in the server's settings")
-    return resolved
+    return os.path.realpath(path)
 
 
 def _code_of(server: McpServer, project: str) -> Iterator[str]:
     """The files that its command names, each with the virtual environment or the node_modules that it lies in."""
     for path in map(os.path.expanduser, server.command):
-        if os.path.isabs(path) and os.path.isfile(path) and not within(os.path.normpath(path), project):
+        if os.path.isabs(path) and os.path.isfile(path) and not leads_into(path, project):
             yield path
             if os.path.isfile(f"{(above := os.path.dirname(os.path.dirname(path)))}/pyvenv.cfg"):
                 yield above
@@ -172,7 +172,7 @@ def _stops(rule: Rule, server: McpServer) -> bool:
 def _without_project(env: dict[str, str], project: str) -> dict[str, str]:
     def outside(paths: str) -> str:
         entries = (entry for entry in paths.split(":") if os.path.isabs(entry))
-        return ":".join(entry for entry in entries if not within(os.path.realpath(entry), project))
+        return ":".join(entry for entry in entries if not leads_into(entry, project))
 
     cleaned = env | {name: outside(env[name]) for name in _LEADING_TO_CODE if name in env}
     return {name: value for name, value in cleaned.items() if value or name not in _LEADING_TO_CODE}

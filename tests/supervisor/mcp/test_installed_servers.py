@@ -13,7 +13,7 @@ import pytest
 
 from tests.netns import PUBLIC, net  # noqa: F401
 from tests.supervisor.mcp import small_server
-from tests.supervisor.mcp.test_mcp_servers import results
+from tests.supervisor.mcp.test_mcp_servers import results, small
 from tests.supervisor.secrets.hosts import Hosts
 
 CODE = Path(small_server.__file__).read_text()
@@ -145,3 +145,10 @@ def test_a_server_at_a_public_name(net, anywhere):  # noqa: F811
     found = results(anywhere, [(f"{name}__echo", {"text": "hi"}) for name in "ab"], "--allow", "mcp")
     assert found == [("ok", "hi")] * 2
     assert {request.headers["x-key"] for request in site.requests} == {None, anywhere.env["TOKEN"]}
+
+
+def test_a_link_in_the_project_chooses_no_path_for_a_server_however_the_project_is_spelled(place):
+    (spelled := place.root / "spelled").symlink_to(place.project)
+    (place.project / "reports").symlink_to(place.outside)
+    place.configure(mcpServers={"s": small(place, sandbox={"write": [f"{spelled}/reports"]})})
+    assert "leads through a link in the project" in place.moh("mcp").stdout

@@ -221,3 +221,21 @@ def test_the_way_to_the_persons_config_through_the_project_is_protected(anywhere
     done = anywhere.exec(f"ln -sf {anywhere.home}/private between; ln -sf {anywhere.home}/private real; touch other")
     assert os.path.realpath(anywhere.home / ".gitconfig") == f"{anywhere.project}/real", done.stderr
     assert (anywhere.project / "other").exists()
+
+
+def test_a_latin_1_name_is_kept_and_a_variable_that_is_not_utf_8_is_named(anywhere):
+    anywhere.host(r"git config --global user.name $'Jos\xe9'")
+    script = "git config user.name | od -c"
+    done = anywhere.exec(script, env=anywhere.env | {"PIP_ODD": "Jos\udce9"})
+    assert done.stdout == anywhere.host(script)
+    assert "do not get PIP_ODD" in done.stderr
+    done = anywhere.exec("true", env=anywhere.env | {"PATH": "/usr/bin:/Jos\udce9"})
+    assert (done.returncode, "Take it off PATH" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("condition", ["gitdir:./linked/", "gitdir/i:PROJECT/", "gitdir:{root}/*", "gitdir:~/other/"])
+def test_the_ignore_file_follows_the_conditions_as_git_does(place, condition):
+    place.host(f"""ln -s "$PWD" ~/linked; echo '*.no' >~/ignore; git config -f ~/more core.excludesFile '~/ignore'
+    git config --global 'includeIf.{condition.format(root=place.root)}.path' more""")
+    is_ignored = condition in ("gitdir:./linked/", "gitdir/i:PROJECT/")
+    assert place.exec("cat ~/.gitignore").stdout == ("*.no\n" if is_ignored else "")

@@ -41,3 +41,21 @@ def test_a_projects_secrets_wait_for_trust(place):
     assert before.stdout == "\n" and "secret TOKEN" in before.stderr and not any(place.outside.iterdir())
     assert "run outside the sandbox, is sent to a.test" in place.moh("trust", "--yes").stdout
     assert place.exec("echo $TOKEN").stdout == f"{SHOWN}\n"
+
+
+def test_no_link_or_variable_leads_the_command_of_a_secret_into_the_project(place):
+    """A command can change a link in the project, also where the project's own path is spelled through another."""
+    planted = f"#!/bin/sh\ntouch {place.outside}/ran; echo {VALUE}\n"
+    (spelled := place.root / "spelled").symlink_to(place.project)
+    place.write("src/start.sh", planted)
+    place.host("mkdir bin ~/elsewhere; install src/start.sh ~/elsewhere/token; ln -s ~/elsewhere/token bin/token")
+    place.host("ln -s ~/elsewhere linked")
+    sources = [["token"], ["env", "token"], [f"{place.project}/bin/token"], [f"{spelled}/bin/token"]]
+    sources += [["sh", "-c", f"sh {name} </dev/null"] for name in ("${LIST##*:}", "${OPTIONS#*=}")]
+    sources.append(["sh", "-c", "echo $KEPT"])
+    place.configure(secrets=[{"env": f"S{n}", "hosts": ["a.test"], "from": words} for n, words in enumerate(sources)])
+    place.env["PATH"] = f"{spelled}/bin:{place.project}/linked:{place.env['PATH']}"
+    place.env |= {"LIST": f"/usr:{spelled}/src/start.sh", "OPTIONS": f"--require={spelled}/src/start.sh"}
+    done = place.exec("env | grep moh_secret | cut -d= -f1", env=place.env | {"KEPT": f"{place.project}-beside"})
+    assert not any(place.outside.iterdir())
+    assert done.stdout == "S6\n"

@@ -1,4 +1,4 @@
-"""The conditions of `includeIf`. git applies them to the copies; moh needs them to say where a credential may go."""
+"""The conditions of `includeIf`. moh needs them to find git's ignore file, and where a credential may go."""
 
 import os
 import re
@@ -12,8 +12,9 @@ def _fixed_part(pattern: str) -> str:
     return re.split(r"[*?\[\\]", pattern)[0].rpartition("/")[0]
 
 
-def resolved(condition: str, folder: str) -> str:
-    """The condition of a file in this folder, for real paths, which are the only ones that commands have."""
+def of_include(key: str, file: str) -> str:
+    """The condition of a setting in this file, for real paths, which are the only ones that commands have."""
+    condition, folder = key.partition(".")[2].rpartition(".")[0], os.path.dirname(os.path.realpath(file))
     kind, colon, pattern = condition.partition(":")
     if not kind.startswith("gitdir"):
         return condition

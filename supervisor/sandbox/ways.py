@@ -1,0 +1,54 @@
+"""Whether a path leads through the project, where a command can choose what lies at its end.
+
+Its spelling and its resolved name do not tell: both may lie outside, with a link of the project's between them.
+"""
+
+import errno
+import os
+import re
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from moh.policy.fence import within
+
+_MAX_NAMES = 400  # A longer way is taken for a circle of links.
+
+
+class Way(Struct, frozen=True):
+    entries: list[str]  # Each that the kernel looks up, by its resolved folder and its name.
+    links: dict[str, str]  # Those that are links, with their targets.
+    end: str | None  # The resolved path. None if there is nothing.
+
+    def enters(self, folder: str) -> bool:
+        return any(within(entry, folder) for entry in self.entries)
+
+
+def way_to(path: str) -> Way:
+    real, pending, exists = "", path.split("/")[::-1], True
+    entries: list[str] = []
+    links: dict[str, str] = {}
+    while pending and len(entries) < _MAX_NAMES:
+        if (name := pending.pop()) in ("", "."):
+            continue
+        entries.append(entry := real.rpartition("/")[0] if name == ".." else f"{real}/{name}")
+        try:
+            target = links[entry] = os.readlink(entry or "/")
+        except OSError as error:
+            real, exists = entry, exists and error.errno == errno.EINVAL
+        else:
+            pending += target.split("/")[::-1]
+            real = "" if target.startswith("/") else real
+    return Way(entries, links, (real or "/") if exists and not pending else None)
+
+
+def leads_into(text: str, project: str) -> bool:
+    """For a full path, or a text with some in it, such as `--require=/a/b.js`."""
+    rests = (text[start.start() :] for start in re.finditer(r"(?<![\w./-])(?:///|/(?!/))", text))  # `//` begins a host.
+    return any(way_to(path).enters(project) for rest in rests for path in {rest, re.split(r"""[\s"',]""", rest)[0]})
+
+
+def without_project(env: Mapping[str, str], project: str) -> dict[str, str]:
+    """Variables such as PATH and PYTHONPATH lose their entries that lead into it. One that is left with none goes."""
+    kept = {name: [each for each in value.split(":") if not leads_into(each, project)] for name, value in env.items()}
+    return {name: ":".join(entries) for name, entries in kept.items() if entries}
