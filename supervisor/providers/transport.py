@@ -9,14 +9,13 @@ import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import SplitResult, unquote, urlsplit
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpcore
 import idna
 import trio
 
 from moh.policy.urls import DEFAULT_PORTS, as_sent
-from moh.supervisor import certificates
+from moh.supervisor import certificates, proxies
 from moh.supervisor.providers.errors import ProviderError, Why
 from moh.supervisor.providers.services import Route
 
@@ -55,9 +54,8 @@ class Connection:
         )
 
     def _proxy(self, url: SplitResult) -> httpcore.Proxy | None:
-        proxies = getproxies_environment()
-        address = proxies.get(url.scheme) or proxies.get("all")
-        if not address or self._route.is_local or proxy_bypass_environment(url.netloc, proxies):
+        variables = {} if self._route.is_local else proxies.for_host(url.netloc)
+        if not (address := variables.get(url.scheme) or variables.get("all")):
             return None
         if "://" not in address:
             address = f"http://{address}"

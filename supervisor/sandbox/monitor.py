@@ -1,6 +1,5 @@
 """Answering the jails: their connections pass the gate, and what they block is logged and told to the model."""
 
-import os
 import socket
 from collections import defaultdict
 from contextlib import ExitStack, suppress
@@ -15,6 +14,7 @@ from moh.policy.addresses import Scope, contains, network, scope_of
 from moh.policy.rules import Effect, Rule
 from moh.policy.secrets import Site
 from moh.policy.verdicts import Decision
+from moh.supervisor import proxies
 from moh.supervisor.conversations.changes import notes_for_model
 from moh.supervisor.conversations.events import Blocked, Contacted, FilesChanged, Notice, ProgramStarted
 from moh.supervisor.conversations.journal import Journal
@@ -56,20 +56,15 @@ def _is_loopback(dial: Dial) -> bool:
 
 def _proxy_for(dial: Dial) -> str | None:
     """The proxy that curl would choose, with port 80 taken as http and any other as https. A look-up gets any."""
-    if not any(name.lower().endswith("_proxy") for name in os.environ) or _is_loopback(dial):
+    if _is_loopback(dial):
         return None
-    # Imported late: it is slow to load, and most people have no proxy.
-    from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
-
-    proxies = getproxies_environment()
-    if proxy_bypass_environment(dial.host if dial.port is None else f"{dial.host}:{dial.port}", proxies):
-        return None
-    for entry in proxies.get("no", "").split(","):
+    variables = proxies.for_host(dial.host if dial.port is None else f"{dial.host}:{dial.port}")
+    for entry in variables.get("no", "").split(","):
         with suppress(ValueError):  # Not a range of addresses.
             if dial.address and contains(network(entry.strip()), network(dial.address)):
                 return None
     schemes = {None: ("https", "http"), 80: ("http",)}.get(dial.port, ("https",))
-    return next((proxies[scheme] for scheme in (*schemes, "all") if scheme in proxies), None)
+    return next((variables[scheme] for scheme in (*schemes, "all") if scheme in variables), None)
 
 
 class Monitor:
