@@ -75,3 +75,4 @@ class PathFact(Struct, frozen=True):
     exists: bool
     has_content: bool = False
     is_secret: bool = False
+    may_be_diverted: bool = False  # By a link in scratch space, which the gate cannot follow as a command would.

@@ -65,6 +65,8 @@ class FileJudge:
         if tool != "read" and within(path, self._fence.private_home) and not covered and self._level is Level.NORMAL:
             reason = f"{subject} is in the sandbox's home, whose settings later commands obey"
             return Verdict(Decision.ASK, None, "default", reason)
+        if tool != "read" and fact.may_be_diverted and not (covered or denial):
+            return Verdict(Decision.ASK, None, "default", f"a link in scratch space may lead {subject} elsewhere")
         if zone is Zone.SCRATCH:
             return Verdict(Decision.ALLOW, None, "default", f"{subject} stays in the sandbox's own scratch space")
 

@@ -15,7 +15,7 @@ from moh.policy.commands import CommandRules, narrower, words_of
 from moh.policy.fence import Fence, Zone
 from moh.policy.files import FileJudge
 from moh.policy.patterns import Words
-from moh.policy.precedence import by_level, by_rule, quote, strictness, winner
+from moh.policy.precedence import beaten, by_level, by_rule, quote, strictness, winner
 from moh.policy.rules import INSPECT, Effect, Origin, Rule, spell_command
 from moh.policy.shell import programs
 from moh.policy.shell.findings import Cwds, Findings
@@ -59,10 +59,15 @@ class ShellJudge:
         # The system policy's deny of all commands. What its exceptions leave open is for the other rules to judge.
         self._closing = next(filter(_closes, self._commands.bare), None)
         self._bare = winner([rule for rule in self._commands.bare if not _closes(rule)], narrower)
-        self._inspect = winner([rule for rule in rules if rule.tool == INSPECT], narrower)
+        self._inspect = winner([rule for rule in rules if rule.tool == INSPECT and self._counts(rule)], narrower)
         effect = self._bare and self._bare.effect
         self._allows_unnamed = effect is Effect.ALLOW or (effect is not Effect.DENY and level is not Level.NORMAL)
         self._allows_any = self._allows_unnamed and not self._closing  # Then an unclear part needs no question.
+
+    def _counts(self, inspect: Rule) -> bool:
+        """As an allow it is narrower than plain `bash`, so it beats that rule's ask where any narrower allow would."""
+        asks = (bare for bare in self._commands.bare if bare.effect is Effect.ASK)
+        return inspect.effect.restricts or all(beaten(ask, [inspect], lambda *_: True) for ask in asks)
 
     def paths(self, action: ShellCommand) -> set[str]:
         parts = self._parts(action)
@@ -90,6 +95,8 @@ class ShellJudge:
         if not any(isinstance(part, Command) for part, _ in judged):
             # The text holds no command, but a plain `bash` rule still applies to it.
             plain = Verdict(Decision.ALLOW, None, "default", f"{quote(action.text)} starts no program")
+            # Under `inspect` if that is allowed: a job could put a link in a redirect's way after this verdict.
+            plain = replace(plain, under_inspect=bool(self._inspect and self._inspect.effect is Effect.ALLOW))
             whole = self._unknown(quote(action.text), plain)
             judged.insert(0, (Unclear((0, len(action.text)), "all of it"), whole))
         strictest = max((verdict for _, verdict in judged), key=strictness)

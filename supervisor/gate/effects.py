@@ -154,7 +154,8 @@ def _question(approver: Approver, command: ShellCommand, effect: Tried, uninspec
         source = next((rule.source for rule in approver.policy.rules if rule.text == effect.rule), "default")
         verdict = Verdict(Decision.ASK, effect.rule, source, f"`{effect.rule}` asks before it may {effect.words}")
         return Question(command, verdict, effect=effect.words)
-    if uninspected.decision is Decision.ALLOW:  # The rules or the level have changed since it began.
+    # The rules or the level have changed since it began. The default allows only text that was to change nothing.
+    if uninspected.decision is Decision.ALLOW and uninspected.source != "default":
         return None
     # If no rule can allow the effect, one for the command can.
     remedies = _lasting(effect.remedies, command) or uninspected.remedies

@@ -4,13 +4,17 @@ import os
 import stat
 from collections.abc import Container
 
-from moh.policy.actions import Action, PathFact
-from moh.policy.fence import Zone, within
+from msgspec.structs import replace
+
+from moh.policy.actions import Action, PathFact, ShellCommand
+from moh.policy.fence import SHARED_SCRATCH, Fence, Zone, within
 from moh.policy.judge import Policy
+from moh.policy.rules import normalise
 from moh.policy.secret_files import may_be_secret
 from moh.policy.verdicts import Level, Verdict
 from moh.supervisor.gate.secret_files import SecretFiles
 from moh.supervisor.settings.folders import folders
+from moh.supervisor.settings.project import upwards
 
 
 def absolute(path: str, cwd: str, home: str) -> str:
@@ -39,8 +43,23 @@ def _is_secret(project: str, given: str, resolved: str) -> bool:
     return bool(names) and any(map(SecretFiles(folders().state, project).is_secret, names))
 
 
+def _may_be_diverted(fence: Fence, path: str) -> bool:
+    """A command's /tmp is the host's or its private folder, and its /dev/shm may be out of this process's sight."""
+    parts = {normalise(part) for part in upwards("/" + path.lstrip("/"))}.difference(SHARED_SCRATCH)
+    return any(
+        within(part, "/dev/shm") or any(map(os.path.islink, (part, fence.private_tmp + part.removeprefix("/tmp"))))
+        for part in parts
+        if fence.zone(part) is Zone.SCRATCH
+    )
+
+
 def facts_for(policy: Policy, action: Action, opened: Container[str] = ()) -> dict[str, PathFact]:
-    return {path: fact(policy, path, opened) for path in policy.paths(action) if "\0" not in path}
+    facts = {path: fact(policy, path, opened) for path in policy.paths(action) if "\0" not in path}
+    if isinstance(action, ShellCommand):  # A file tool follows no link that was not judged.
+        for path, found in facts.items():
+            is_unsure = any(_may_be_diverted(policy.fence, name) for name in {path, found.resolved})
+            facts[path] = replace(found, may_be_diverted=is_unsure)
+    return facts
 
 
 def judge(policy: Policy, action: Action) -> Verdict:
