@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec import Struct, convert
 
 from moh.policy.fence import Fence, within
-from moh.policy.rules import BadRule, Effect, Origin, Rule, check_rule, parse_rule, spell_command
+from moh.policy.rules import TOOLS, BadRule, Effect, Origin, Rule, check_rule, parse_rule, spell_command
 from moh.policy.secrets import Audience, parse_path, parse_site
 from moh.policy.verdicts import Level
 from moh.supervisor.settings.mcp import parse_servers
@@ -98,7 +98,7 @@ def parse_document(source: Source, system: bool = False) -> Document:
     chromium = content.get("browser", {}).get("chromium")
     return Document(
         source,
-        written_rules=tuple(_written_rules(source, content.get("permissions", {}))),
+        written_rules=tuple(_written_rules(source, content.get("permissions", {}), system)),
         level=Level(content["level"]) if "level" in content else None,
         provider=content.get("provider"),
         endpoints=tuple(_endpoint(source, *numbered) for numbered in enumerate(content.get("endpoints", ()))),
@@ -132,7 +132,7 @@ def _waived(named: set[Guarantee]) -> frozenset[Guarantee]:
     return frozenset(named | {Guarantee.SECRETS} if Guarantee.PATH_DENY in named else named)
 
 
-def _written_rules(source: Source, permissions: dict[str, Any]) -> Iterator[WrittenRule]:
+def _written_rules(source: Source, permissions: dict[str, Any], system: bool) -> Iterator[WrittenRule]:
     overrides = permissions.get("overrides", {})
     for effect, rules, commands, paths in (
         (Effect.ALLOW, "allow", "bashAllow", "pathAllow"),
@@ -148,9 +148,21 @@ def _written_rules(source: Source, permissions: dict[str, Any]) -> Iterator[Writ
             for tool in ("read", "write"):
                 yield WrittenRule(effect, f"{tool}:{glob}", ("permissions", "overrides", paths, index))
     for index, text in enumerate(permissions.get("ask", ())):
+        _check_ask(source, ("permissions", "ask", index), text.strip(), system)
         yield WrittenRule(Effect.ASK, text, ("permissions", "ask", index))
     for tool, answer in overrides.get("tools", {}).items():
         yield WrittenRule(Effect(answer), tool, ("permissions", "overrides", "tools", tool))
+
+
+def _check_ask(source: Source, key_path: KeyPath, text: str, system: bool) -> None:
+    """A whole tool's ask only sets its default. Under this key it would promise more."""
+    if text in ("bash", "write", "edit") or (system and text in TOOLS):
+        yields_to = "any user's narrower allow" if system else "Auto-accept"
+        raise source.error(
+            key_path,
+            f'"{text}" alone would give way to {yields_to}. Name what should ask, as in "bash:git push", "write:**" or '
+            f'"net:*". To set only the default, write "overrides": {{"tools": {{"{text}": "ask"}}}}.',
+        )
 
 
 def _check_words(source: Source, key_path: KeyPath, words: list[str]) -> None:

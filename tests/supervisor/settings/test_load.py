@@ -188,3 +188,29 @@ def test_a_broken_or_unsafe_system_policy_stops_moh(site, content, script, expec
     set_policy(site, content)
     site.place.host(f"cd ../etc; {script}")
     assert expected in site.refusal("--yolo")
+
+
+@pytest.mark.parametrize("tool", ["bash", "write", "edit"])
+def test_an_ask_that_auto_accept_would_pass_over_is_refused(site, tool):
+    site.put({"permissions": {"ask": [tool]}})
+    assert f'permissions.ask[0]: "{tool}" alone would give way to Auto-accept' in site.refusal()
+    site.put({"permissions": {"ask": ["write:**"], "overrides": {"tools": {tool: "ask"}}}})
+    assert site.decide("write:a", "--auto-accept") == "ask"
+
+
+@needs_root
+def test_a_system_ask_that_a_users_allow_would_beat_is_refused(site):
+    site.policy.parent.mkdir(exist_ok=True)
+    site.policy.write_text(json.dumps({"permissions": {"ask": ["net"]}}))
+    assert "any user's narrower allow" in site.refusal()
+    site.policy.write_text(json.dumps({"permissions": {"ask": ["net:*"]}}))
+    assert site.decide("net:example.com:443", "--allow", "net:example.com") == "ask"
+
+
+def test_an_untrusted_inspect_does_not_beat_the_persons_ask(site):
+    site.put(rules(["inspect"]))
+    assert site.decide("bash:ls") == "allow"
+    site.place.configure(permissions={"overrides": {"tools": {"bash": "ask"}}})
+    assert [site.decide("bash:ls", *flags) for flags in ((), ("--allow", "inspect"))] == ["ask", "allow"]
+    site.trust()
+    assert site.decide("bash:ls") == "allow"
