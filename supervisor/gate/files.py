@@ -10,7 +10,7 @@ from moh.supervisor.conversations.redaction import REDACTED, Redactor
 from moh.supervisor.gate.approval import Approval, Approver, showing
 from moh.supervisor.gate.clearance import Clearance, Executor, Issuer
 from moh.supervisor.gate.client import Question
-from moh.supervisor.gate.facts import fact, judge
+from moh.supervisor.gate.facts import fact, facts_for, judge
 from moh.supervisor.gate.step import Step, StepFailed
 from moh.worker.protocol.steps import ABSENT, UNREADABLE, ChangeFile, Preview, Replace
 
@@ -82,7 +82,8 @@ class FileChange:
     async def _with_diff(self, question: Question) -> Question:
         change, policy = self._change, self._approver.policy
         file = fact(policy, self._action.path)
-        if question.verdict.secret_files:  # The diff needs a read, which is what this question is about.
+        facts = facts_for(policy, self._action, self._approver.secret_answers(self._step).opened)
+        if policy.judge(self._action, facts).secret_files:  # The diff needs a read, which has had no yes so far.
             return replace(question, resolved=file.resolved, detail=_READS_FIRST)
         question = replace(question, resolved=file.resolved, editable=change if isinstance(change, str) else change.new)
         grants = tuple(FileAccess("read", grant.path) for grant in judge(policy, self._action).grants)

@@ -187,3 +187,12 @@ def test_which_texts_are_credentials():
     for text in ("AKIAIOSFODNN7EXAMPLE", "-----BEGIN PUBLIC KEY-----", "task-" + "a" * 60, "key = os.environ['KEY']"):
         assert not credentials.judge(Action("write", "", "", content=text)), text
     assert not credentials.judge(Action("edit", "", "", old_text=f"a = {KEY}", new_text=f"b = {KEY}"))
+
+
+async def test_its_question_about_a_secret_file_shows_no_diff_until_that_may_be_read(here):
+    install(here, """import sys\nfor line in sys.stdin: print('{"decision": "ask"}', flush=True)""")
+    file = here.write(".env", "A=old\n")
+    async with conversation(here, "--allow", "edit") as talk:
+        await talk.do(edit(".env", "old", "new"), Once(), Once(), Once())
+    assert [bool(question.diff) for question in talk.questions] == [False, False, True]
+    assert file.read_text() == "A=new\n"
