@@ -27,8 +27,6 @@ _STOCK_PHRASE = re.compile(
     r"|xx+|00+|11+|[-_ .<>*])++",
     re.IGNORECASE,
 )
-# These hold one of the log's own words, and it would not load with anything else in them.
-_FIXED_FIELDS = frozenset({"by", "mechanism", "purpose", "status"})
 # What grep, git and tput write around a highlighted part, which may be a part of a key.
 _COLOUR = rb"\x1b(?:\[[0-9;:]*+[mK]|\(B)"
 _CUT_COLOUR = rb"\x1b(?:\[[0-9;:]*+|\()?\Z"
@@ -51,7 +49,7 @@ def map_texts(value: T, change: Callable[[str], str]) -> T:
         case str():
             changed = change(value)
         case Struct():
-            names = set(value.__struct_fields__) - _FIXED_FIELDS
+            names = value.__struct_fields__
             changed = structs.replace(value, **{name: map_texts(getattr(value, name), change) for name in names})
         case dict():
             changed = {map_texts(name, change): map_texts(item, change) for name, item in value.items()}

@@ -33,6 +33,8 @@ class Encoder:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._redactor = Redactor(map(valid_text, secrets))
         self._signs = [json_line(key)[1:-2] for key in self._redactor.spellings]
+        if self._signs:
+            self._signs.append(b"\\u001b")  # Colours may lie inside a key.
 
     def encode(self, event: Event) -> tuple[Event, bytes]:
         """The event as it is saved, and its line."""

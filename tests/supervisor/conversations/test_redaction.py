@@ -4,7 +4,9 @@ from itertools import pairwise
 
 import pytest
 
+from moh.supervisor.conversations.events import Notice
 from moh.supervisor.conversations.redaction import Redactor
+from moh.supervisor.conversations.writing import Encoder
 
 KEY = "sk-Q7wZr2Lp9XvB4nTk8HdY"
 DUMMIES = "ollama EMPTY placeholder PLACEHOLDER sk-no-key-required not-needed lm-studio dummy_key your-api-key-here"
@@ -66,3 +68,9 @@ def test_a_coloured_key_is_hidden_however_the_stream_is_split():
         shown = "".join(stream.feed_text(text[start:end]) for start, end in pairwise(cuts))
         assert re.sub(r"\x1b.*?[mKB]", "", shown) == "sk-s [redacted][redacted] yes."
         assert shown.count("\x1b") == text.count("\x1b")
+
+
+def test_a_key_with_colours_inside_is_not_saved():
+    event, line = Encoder([KEY]).encode(Notice(f"{KEY[:6]}\x1b[31m{KEY[6:12]}\x1b[0m{KEY[12:]}"))
+    assert event.text.startswith("[redacted]")
+    assert KEY[12:].encode() not in line
