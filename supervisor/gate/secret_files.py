@@ -5,7 +5,6 @@ if the index has the hash of the file's content too, or had once, or if it was t
 project. That is remembered in moh's state. A file or a record that cannot be read clears nothing.
 """
 
-import json
 import os
 import stat
 from collections.abc import Callable, Iterable
@@ -13,7 +12,6 @@ from functools import cache
 from glob import escape, glob
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -22,7 +20,7 @@ from moh.policy.secret_files import holds_secret
 from moh.supervisor.errors import Failure
 from moh.supervisor.settings.identity import identity
 from moh.supervisor.settings.project import upwards
-from moh.supervisor.settings.records import digest, locked_folder, write_record
+from moh.supervisor.settings.records import digest, locked_folder, read_record, write_record
 from moh.worker.protocol.control import MAX_SECRET_FILE
 
 FOLDER = "secret-files"  # In moh's state.
@@ -95,10 +93,7 @@ class SecretFiles:
     def _read(self) -> _Record | None:
         """None if no command has run in the project yet."""
         try:
-            with open(self._path, "rb") as file:
-                return msgspec.convert(json.load(file), _Record)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+            return read_record(self._path, _Record)
         except (OSError, ValueError):
             return _Record()
 

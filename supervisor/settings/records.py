@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +17,8 @@ from msgspec import Struct
 from moh.supervisor.errors import Failure, UsageError
 from moh.supervisor.settings.folders import private_folder
 from moh.supervisor.settings.values import Extension
+
+R = TypeVar("R", bound=Struct)
 
 
 class TrustRecord(Struct, frozen=True, forbid_unknown_fields=True):
@@ -39,11 +41,7 @@ class TrustStore(Struct, frozen=True):
     def read(self, folder: str) -> TrustRecord:
         path = self._path(folder)
         try:
-            with open(path, "rb") as file:
-                # Through json, since msgspec's own coder refuses a folder's name that is not UTF-8.
-                return msgspec.convert(json.load(file), TrustRecord)
-        except (FileNotFoundError, NotADirectoryError):
-            return TrustRecord(folder)
+            return read_record(path, TrustRecord) or TrustRecord(folder)
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"cannot read the rules remembered for {folder} ({error}). The record is damaged, another user's, "
@@ -77,6 +75,18 @@ def locked_folder(state: str, name: str) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def read_record(path: str, kind: type[R]) -> R | None:
+    """None if there is none. Raises OSError or ValueError."""
+    try:
+        with open(path, "rb") as file:
+            # Through json, since msgspec's own coder refuses a folder's name that is not UTF-8.
+            return msgspec.convert(json.load(file), kind)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except RecursionError:
+        raise ValueError("it nests too deep") from None
 
 
 def write_record(path: str, record: Struct) -> None:

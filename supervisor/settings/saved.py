@@ -4,21 +4,19 @@ Guarantees: a saved rule is no stronger than one that `a` adds. A file that cann
 overwritten. The rules belong to the project's folder itself, so a new project at an old path has none.
 """
 
-import json
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from moh.policy.rules import Effect, Origin, Rule, parse_rule
 from moh.policy.secret_files import has_secret_name
 from moh.supervisor.errors import Failure, UsageError
 from moh.supervisor.settings.identity import identity
-from moh.supervisor.settings.records import digest, locked_folder, write_record
+from moh.supervisor.settings.records import digest, locked_folder, read_record, write_record
 
 SAVED = "saved"  # The source of these rules.
 
@@ -52,11 +50,9 @@ class SavedRules(Struct, frozen=True):
     def read(self) -> list[Rule]:
         """Raises Failure if the file cannot be read."""
         try:
-            with open(self._path, "rb") as file:
-                return [saved_rule(text) for text in msgspec.convert(json.load(file), _Record).allows]
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        except (OSError, ValueError, RecursionError) as error:
+            record = read_record(self._path, _Record)
+            return [saved_rule(text) for text in record.allows] if record else []
+        except (OSError, ValueError) as error:
             raise Failure(
                 f"cannot read the rules saved for this project ({error}), so none of them applies. The file is "
                 f"damaged, another user's, or from a newer moh. To start afresh, delete {self._path}"

@@ -3,17 +3,15 @@
 While the file cannot be read, no tool is called.
 """
 
-import json
 import os
 from collections.abc import Mapping
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from moh.supervisor.errors import Failure
 from moh.supervisor.settings.identity import identity
-from moh.supervisor.settings.records import digest, locked_folder, write_record
+from moh.supervisor.settings.records import digest, locked_folder, read_record, write_record
 
 
 class _Record(Struct, frozen=True, forbid_unknown_fields=True):
@@ -28,11 +26,8 @@ class ToolPins:
 
     def read(self) -> dict[str, str]:
         try:
-            with open(self._path, "rb") as file:
-                return msgspec.convert(json.load(file), _Record).digests
-        except FileNotFoundError:
-            return {}
-        except (OSError, ValueError, RecursionError) as error:
+            return (read_record(self._path, _Record) or _Record({})).digests
+        except (OSError, ValueError) as error:
             raise Failure(f"cannot read which MCP tools were allowed ({error}). Delete {self._path}") from None
 
     def add(self, digests: Mapping[str, str]) -> None:
