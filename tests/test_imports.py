@@ -40,7 +40,7 @@ SEAMS = {
     ("supervisor/settings/mcp.py", "moh.supervisor.settings.schema"): "a project's .mcp.json",
     ("supervisor/usage/prices.py", "moh.supervisor.usage.price_list"): "a hosted model's price",
     ("worker/broker/network/connections.py", "moh.worker.broker.network.proxy"): "h11, for a proxy",
-    ("worker/process/limits.py", "psutil"): "the watchdog's look at processes",
+    ("worker/process/spawner.py", "psutil"): "naming a file system in an error",
     ("worker/steps/browser/operations.py", "moh.worker.steps.images"): "Pillow, for a screenshot",
     ("worker/steps/dispatch.py", "moh.worker.steps.browser.serve"): "Playwright",
     ("worker/steps/dispatch.py", "moh.worker.steps.fetch"): "HTTP and HTML",

@@ -25,7 +25,7 @@ from moh.worker.confine.support import missing, probe
 from moh.worker.launcher import CONTROL_FD
 from moh.worker.mechanisms.host import HostMechanism
 from moh.worker.mechanisms.namespaces import NamespaceMechanism
-from moh.worker.process import limits, reaper, scratch
+from moh.worker.process import processes, reaper, scratch
 from moh.worker.protocol import frames
 from moh.worker.protocol.control import Unfit
 from moh.worker.protocol.plan import Guarantee, Plan
@@ -34,7 +34,7 @@ from moh.worker.steps import dispatch as steps
 
 def main() -> NoReturn:
     gc.freeze()  # Keeps what was imported shared between the forks.
-    os.closerange(CONTROL_FD + 1, os.sysconf("SC_OPEN_MAX"))
+    processes.close_all_but(CONTROL_FD)
     control = socket.socket(fileno=CONTROL_FD)
     control.set_inheritable(False)
     support, secrets = probe(), root.secrets_in("/etc")  # Done now, while the supervisor is still planning.
@@ -53,7 +53,7 @@ def main() -> NoReturn:
     if unwaived := {name: why for name, why in gaps.items() if name not in dispensable}:
         frames.send(control, Unfit(unwaived))
     else:
-        plan = replace(plan, hidden=plan.hidden + secrets, limits=limits.fitted(plan.limits))
+        plan = replace(plan, hidden=plan.hidden + secrets)
         mechanism.prepare()
         reaper.run(control, partial(start.run, control, plan, support, mechanism, frozenset(gaps), steps))
     scratch.remove_if_abandoned(plan.fence.private_tmp)

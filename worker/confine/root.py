@@ -12,10 +12,11 @@ def secrets_in(folder: str) -> tuple[str, ...]:
 
 
 def _unshared(folder: str) -> Iterator[str]:
+    """An entry that cannot be looked at, or has just gone, must not keep the others from being hidden."""
     with suppress(OSError):
         for entry in os.scandir(folder):
-            if not entry.is_symlink():
-                mode = entry.stat().st_mode
+            with suppress(OSError):
+                mode = entry.stat(follow_symlinks=False).st_mode
                 if not mode & stat.S_IROTH:
                     yield entry.path
                 elif stat.S_ISDIR(mode) and entry.path not in ("/dev/shm", "/dev/pts"):

@@ -33,8 +33,8 @@ _REFUSED = """
     bpf perf_event_open userfaultfd keyctl add_key request_key open_by_handle_at fanotify_init uselib
     kexec_load kexec_file_load init_module finit_module delete_module syslog acct swapon swapoff quotactl vhangup
 """
-# Their arguments lie in memory, out of a filter's sight. Their users fall back to the older calls.
-_UNIMPLEMENTED = "clone3 openat2 io_uring_setup io_uring_enter io_uring_register"
+# Their arguments lie in memory or behind a descriptor, out of a filter's sight. Their users fall back to older calls.
+_UNIMPLEMENTED = "clone3 openat2 io_uring_setup io_uring_enter io_uring_register pidfd_send_signal"
 _NEW_NAMESPACES = (
     *(kernel.CLONE_NEWNS, kernel.CLONE_NEWIPC, kernel.CLONE_NEWUSER, kernel.CLONE_NEWPID),
     *(kernel.CLONE_NEWNET, kernel.CLONE_NEWUTS, kernel.CLONE_NEWCGROUP),
@@ -103,7 +103,6 @@ def refusals(*, scoped: bool) -> Iterator[FilterRule]:
     yield _ERRNO, "prctl", [_is(0, _PR_SET_DUMPABLE)]
     yield _REFUSE, "prctl", [_is(0, _PR_SET_MM)]  # It would let a process pretend to have started another program.
     if not scoped:  # These aim signals at a process that no register names.
-        yield _ERRNO | errno.ENOSYS, "pidfd_send_signal", []
         yield _REFUSE, "fcntl", [_is(1, _F_SETOWN_EX)]
         yield from ((_REFUSE, "ioctl", [_bits(1, 0xFFFF, request)]) for request in (_FIOSETOWN, _SIOCSPGRP))
 

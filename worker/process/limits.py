@@ -9,11 +9,7 @@ import stat
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
 
-from msgspec.structs import replace
-
-from moh.policy.fence import within
 from moh.worker.confine import kernel
 from moh.worker.process import processes
 from moh.worker.process.processes import JailProcesses, ProcessInfo
@@ -23,11 +19,6 @@ from moh.worker.protocol.plan import Limits, default_memory_mb
 
 PERIOD = 0.1
 _MB = 1 << 20
-
-
-def fitted(limits: Limits) -> Limits:
-    """The memory limit defaults to most of what this machine has."""
-    return replace(limits, memory_mb=limits.memory_mb or default_memory_mb())
 
 
 def set_backstops(limits: Limits) -> None:
@@ -46,13 +37,14 @@ class Watchdog:
         self._limits, self._scratch = limits, scratch
         disk = os.statvfs(tmp := next(iter(scratch())))
         self._disk, self._disk_mb = os.stat(tmp).st_dev, max(1, disk.f_bavail * disk.f_frsize // _MB // 2)
+        self._memory_mb, self._memory_devices = limits.memory_mb or default_memory_mb(), _memory_devices()
         self._processes = JailProcesses()
         self._ticks: dict[int, int] = {}
         self._scratch_used, self._next_measure = 0, 0.0
 
     def look(self, runners: Iterable[int]) -> Exceeded | None:
         snapshot = self._processes.snapshot()
-        trees = {runner: snapshot.below(runner) for runner in runners}
+        trees = {runner: list(map(processes.living_thread, snapshot.below(runner))) for runner in runners}
         if not trees:
             return None
         everyone = [process for members in trees.values() for process in members]
@@ -64,17 +56,16 @@ class Watchdog:
 
         if sum(process.threads for process in everyone) > self._limits.processes:
             return worst("processes", self._limits.processes, lambda process: process.threads)
-        memory = self._limits.memory_mb or 0
-        if sum(process.resident for process in everyone) > memory * _MB:
-            shares = {process.pid: _share_of_memory(process.pid) for process in everyone}
-            if sum(shares.values()) > memory * _MB:
-                return worst("memoryMb", memory, lambda process: shares[process.pid])
-        if settled and (passed := self._scratch_limit_passed(settled)):
-            return worst("scratchMb", passed, lambda p: p.ticks - before.get(p.pid, 0))
+        if sum(process.resident for process in everyone) > self._memory_mb * _MB:
+            shares = {process.pid: _share_of_memory(process) for process in everyone}
+            if sum(shares.values()) > self._memory_mb * _MB:
+                return worst("memoryMb", self._memory_mb, lambda process: shares[process.pid])
+        if settled and (passed := self._limit_passed_by_files(settled)):
+            return worst(*passed, lambda p: p.ticks - before.get(p.pid, 0))
         return None
 
-    def _scratch_limit_passed(self, holders: list[ProcessInfo]) -> int | None:
-        """The setting, or half of the room on the temporary folder's disk, which holds only for what lies there.
+    def _limit_passed_by_files(self, holders: list[ProcessInfo]) -> tuple[str, int] | None:
+        """The scratch limit holds for all. What lies in memory, or on the temporary folder's disk, has its own too.
 
         Only while scratch space grows, so that a command can still clean up.
         """
@@ -88,35 +79,38 @@ class Watchdog:
         grew, self._scratch_used = used > self._scratch_used, used
         if not grew:
             return None
-        if used > self._limits.scratch_mb * _MB:
-            return self._limits.scratch_mb
+        in_memory = sum(size for (device, _), size in sizes.items() if device in self._memory_devices)
         on_disk = sum(size for (device, _), size in sizes.items() if device == self._disk)
-        return self._disk_mb if on_disk > self._disk_mb * _MB else None
+        bounds = (
+            ("scratchMb", self._limits.scratch_mb, used),
+            ("scratchMb", self._disk_mb, on_disk),
+            ("memoryMb", self._memory_mb, in_memory),
+        )
+        return next(((limit, value) for limit, value, size in bounds if size > value * _MB), None)
 
     def settle(self) -> None:
         """After a runner was ended: what it wrote in its last moments is not held against the next."""
         self._next_measure = 0
-        self._scratch_limit_passed([])
+        self._limit_passed_by_files([])
 
 
-def _psutil() -> Any:
-    """It is slow to import, and most jails never need it."""
-    import psutil
-
-    return psutil
-
-
-def file_system_of(path: str) -> str:
-    mounts = [mount for mount in _psutil().disk_partitions(all=True) if within(path, mount.mountpoint)]
-    return str(max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype)
+def _memory_devices() -> set[int]:
+    """Those of memfd_create(2) and shm_open(3), whose files take memory that is in no process's resident size."""
+    with open(os.memfd_create("probe"), "rb") as file:
+        devices = {os.fstat(file.fileno()).st_dev}
+    with suppress(OSError):
+        if (device := os.stat("/dev/shm").st_dev) != os.stat("/").st_dev:
+            devices.add(device)
+    return devices
 
 
-def _share_of_memory(pid: int) -> int:
+def _share_of_memory(process: ProcessInfo) -> int:
     """Counts pages that processes share once. It is slow, and so only confirms what the resident sizes suggest."""
     try:
-        return int(_psutil().Process(pid).memory_full_info().pss)
-    except _psutil().Error:
-        return 0
+        with open(f"/proc/{process.pid}/smaps_rollup", "rb") as totals:
+            return sum(int(line.split()[1]) << 10 for line in totals if line.startswith(b"Pss:"))
+    except OSError:  # It has ended, or its program may be run but not read.
+        return now.resident if (now := processes.inspect(process.pid)) else 0
 
 
 def _files_at(root: str) -> list[os.stat_result]:

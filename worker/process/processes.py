@@ -31,11 +31,10 @@ def fork(work: Callable[[], None]) -> int:
 
 
 def close_all_but(*kept: int | None) -> None:
-    """The three standard streams stay too."""
-    low = 3
-    for fd in (*sorted(fd for fd in kept if fd is not None), os.sysconf("SC_OPEN_MAX")):
-        os.closerange(low, fd)
-        low = fd + 1
+    """The three standard streams stay too. An inherited descriptor can lie above the limit on open files."""
+    for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, *kept}:
+        with suppress(OSError):  # The listing's own is among them.
+            os.close(fd)
 
 
 class ProcessInfo(Struct, frozen=True):
@@ -66,6 +65,18 @@ def inspect(pid: int) -> ProcessInfo | None:
     parent, group, terminal, started = int(fields[1]), int(fields[2]), int(fields[4]), int(fields[19])
     runnable, resident = fields[0] == b"R", int(fields[21]) * _PAGE
     return ProcessInfo(pid, alive, runnable, parent, group, terminal, ticks, threads, started, resident)
+
+
+def living_thread(process: ProcessInfo) -> ProcessInfo:
+    """Once a process's first thread has ended, /proc shows its memory and descriptors only under another."""
+    if process.resident or process.threads == 1:
+        return process
+    return next((thread for thread in _threads(process.pid) if thread.resident), process)
+
+
+def _threads(pid: int) -> Iterator[ProcessInfo]:
+    with suppress(OSError):
+        yield from filter(None, map(inspect, map(int, os.listdir(f"/proc/{pid}/task"))))
 
 
 def ancestry(pid: int) -> Iterator[ProcessInfo]:
@@ -159,8 +170,7 @@ def _runnable_inside() -> Iterator[ProcessInfo]:
         for pid in (int(entry.name) for entry in entries if entry.name.isdigit()):
             with suppress(OSError):
                 os.kill(pid, 0)
-                threads = map(inspect, map(int, os.listdir(f"/proc/{pid}/task")))
-                yield from (thread for thread in threads if thread and thread.runnable)
+                yield from (thread for thread in _threads(pid) if thread.runnable)
 
 
 def _is_crowded() -> bool:

@@ -6,23 +6,30 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 
+from moh.worker.process.trees import way_to
+
 
 def remove_tree(top: str, only: Callable[[str], bool] = lambda _: True) -> None:
-    """Also folders that a command made read-only, as Go's module cache is. Follows no link."""
+    """Also folders that a command made read-only, as Go's module cache is.
+
+    It follows no link, though another jail's commands may still be running and put one in a folder's place.
+    """
     paths, folders = [top], []
     for path in paths:
         with suppress(OSError):
             if not only(path):
                 continue
             if stat.S_ISDIR(os.lstat(path).st_mode):
-                os.chmod(path, 0o700)
-                folders.append(path)
-                paths += (f"{path}/{name}" for name in os.listdir(path))
+                with way_to(f"{path}/") as folder:
+                    os.chmod(folder, 0o700)
+                    folders.append(path)
+                    paths += (f"{path}/{name}" for name in os.listdir(folder))
             else:
-                os.unlink(path)
-    for folder in reversed(folders):
-        with suppress(OSError):
-            os.rmdir(folder)
+                with way_to(path) as way:
+                    os.unlink(way)
+    for path in reversed(folders):
+        with suppress(OSError), way_to(path) as way:
+            os.rmdir(way)
 
 
 def remove_if_abandoned(folder: str) -> None:

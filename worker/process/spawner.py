@@ -6,6 +6,7 @@ import signal
 import socket
 from functools import partial
 
+from moh.policy.fence import within
 from moh.worker.confine import landlock, privileges, seccomp
 from moh.worker.confine.restrictions import Restrictions, pauses_execs
 from moh.worker.confine.support import Support
@@ -41,7 +42,7 @@ class Spawner:
         if message == _NO_ACCESS:
             raise PermissionError(
                 f"{self._plan.cwd} cannot be read from inside. Run as its owner, since root's powers are dropped; or, "
-                f"if Landlock does not work on its file system ({limits.file_system_of(self._plan.cwd)}), move it to "
+                f"if Landlock does not work on its file system ({_file_system_of(self._plan.cwd)}), move it to "
                 "a Linux disk."
             )
         if not message:  # The child has written why to stderr, where the supervisor reads the last line.
@@ -98,3 +99,10 @@ def _can_enter(cwd: str) -> bool:
     except PermissionError:
         return False
     return True
+
+
+def _file_system_of(path: str) -> str:
+    import psutil  # It is slow to load, and only this error needs it.
+
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if within(path, mount.mountpoint)]
+    return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype

@@ -1,7 +1,21 @@
-"""Walking a tree without following links."""
+"""Walking a tree, and reaching a name in it, without following links."""
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from moh.worker.confine import kernel
+
+
+@contextmanager
+def way_to(path: str) -> Iterator[str]:
+    """A path to the same name that leads through no link, whatever is renamed meanwhile."""
+    folder, _, name = path.rpartition("/")
+    fd = kernel.pin(folder or "/", os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{fd}/{name}"
+    finally:
+        os.close(fd)
 
 
 def tree(

@@ -4,26 +4,15 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from moh.worker.confine import kernel
-from moh.worker.process.trees import tree
+from moh.worker.process.trees import tree, way_to
 from moh.worker.protocol.steps import DRAFT_SUFFIX
 from moh.worker.record import states
 from moh.worker.record.states import State, same
-
-
-@contextmanager
-def way_to(path: str) -> Iterator[str]:
-    """A path to the same name that leads through no link, whatever is renamed meanwhile."""
-    folder, _, name = path.rpartition("/")
-    fd = kernel.pin(folder or "/", os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{fd}/{name}"
-    finally:
-        os.close(fd)
 
 
 class Twins:

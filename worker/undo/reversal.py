@@ -16,7 +16,7 @@ from msgspec import structs
 
 from moh.policy.fence import within
 from moh.worker.confine import kernel
-from moh.worker.process.trees import tree
+from moh.worker.process.trees import tree, way_to
 from moh.worker.record import git, states
 from moh.worker.record.recorder import How, Recorder, Unrecordable
 from moh.worker.record.renames import Name, renaming
@@ -26,7 +26,7 @@ from moh.worker.record.undolog import LeftAlone, Move, Reversing, Unlocked
 from moh.worker.undo import placing, repositories
 from moh.worker.undo.arrivals import Arrivals
 from moh.worker.undo.databases import Databases
-from moh.worker.undo.placing import Twins, way_to
+from moh.worker.undo.placing import Twins
 from moh.worker.undo.recorded import Generation, PathEdit
 
 OWNER = 0  # The recorder files changes by runner, and there is none here.
@@ -222,6 +222,8 @@ class Reversal:
     def _replace(self, edit: PathEdit, before: State, way: str, status: os.stat_result | None) -> None:
         if stat.S_ISSOCK(before.mode):  # It would be of no use without its server.
             return
+        if stat.S_ISCHR(before.mode) or stat.S_ISBLK(before.mode):
+            raise _Leave("it was a device file, which moh cannot make")
         if before.is_file:
             self._check_content(edit, before)
         if status and (before.is_folder or stat.S_ISDIR(status.st_mode)):

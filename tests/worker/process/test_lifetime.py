@@ -1,4 +1,6 @@
+import fcntl
 import os
+import resource
 import signal
 import subprocess
 import time
@@ -91,6 +93,32 @@ def test_a_later_command_can_stop_an_earlier_one(anywhere):
     results = events(anywhere.run(replies, "--allow", "bash"), "tool_result")
     assert results[1]["status"] == "ok"
     assert "exited" in results[2]["output"]
+
+
+SIGNAL_AS_GO_DOES = """
+import errno, os, signal, sys
+try:
+    signal.pidfd_send_signal(os.pidfd_open(int(sys.argv[1])), signal.SIGTERM)
+except OSError as error:
+    assert error.errno == errno.ENOSYS
+    os.kill(int(sys.argv[1]), signal.SIGTERM)
+"""
+
+
+def test_so_can_a_program_that_prefers_pidfds(anywhere):
+    anywhere.write("stop.py", SIGNAL_AS_GO_DOES)
+    commands = "sleep 301 >/dev/null & echo $! >pid", "/usr/bin/python3 stop.py $(cat pid)"
+    results = events(anywhere.run([call("bash", command=each) for each in commands], "--allow", "bash"), "tool_result")
+    assert results[1]["status"] == "ok", results[1]
+
+
+def test_no_descriptor_is_inherited_even_above_the_limit_on_open_files(anywhere):
+    def lower_the_limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+
+    with open(anywhere.outside / "file", "w") as file, open(fcntl.fcntl(file, fcntl.F_DUPFD, 500), "w") as high:
+        done = anywhere.exec("ls /proc/self/fd", pass_fds=[high.fileno()], preexec_fn=lower_the_limit)
+    assert done.stdout.split() == ["0", "1", "2", "3"]
 
 
 def test_the_persons_terminal_is_out_of_reach(anywhere):

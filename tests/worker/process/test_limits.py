@@ -40,6 +40,37 @@ def test_a_runaway_ends_at_its_limit_and_the_conversation_goes_on(anywhere):
     assert done.returncode == 0
 
 
+EATER = """
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+void *eat(void *_) { usleep(50000); memset(malloc(200 << 20), 1, 200 << 20); sleep(10); exit(0); }
+int main(int count, char **_) {
+    pthread_t eater;
+    pthread_create(&eater, 0, eat, 0);
+    if (count > 1) pthread_exit(0);
+    pause();
+}
+"""
+
+
+def test_memory_counts_where_a_plain_look_at_the_process_misses_it(anywhere):
+    anywhere.write("eater.c", EATER)
+    anywhere.host("gcc -static -pthread eater.c -o eater; install -m 111 eater unreadable")
+    anywhere.configure(sandbox={"limits": {"memoryMb": 60}})
+    commands = [
+        "./eater without-its-first-thread",
+        "./unreadable",
+        "/usr/bin/python3 -c 'import os, time; os.posix_fallocate(os.memfd_create(\"m\"), 0, 2**27); time.sleep(10)'",
+        "head -c 200M /dev/zero >/dev/shm/moh-test-$$; sleep 10",
+    ]
+    steps = [call("bash", command=command) for command in (*commands, "sleep 0.3")]
+    *ended, last = events(anywhere.run(steps, "--allow", "bash"), "tool_result")
+    assert ["sandbox.limits.memoryMb" in result["output"] for result in ended] == [True] * len(commands)
+    assert "memoryMb" not in last["output"]
+
+
 def test_one_endless_file_in_the_project_is_stopped(place):
     place.configure(sandbox={"limits": {"scratchMb": 1}})
     done = place.exec("head -c 1G /dev/zero >big")
