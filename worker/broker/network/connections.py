@@ -179,7 +179,7 @@ class Connections:
     def bind(self, call: Syscall, fd: int, address: int, size: int, *_: int) -> Result:
         raw = _address(call, address, size)
         with self._network.take(call, fd) as sock:
-            self._network.before_binding()
+            self._network.before_binding(sock)
             if sock.family == socket.AF_UNIX:
                 self._unix.bind(call, sock, raw)
             else:
@@ -214,7 +214,7 @@ def _first_to_answer(found: list[SocketAddress]) -> socket.socket:
         try:
             return socket.create_connection((to.address, to.port), _SECONDS)
         except OSError as error:
-            problem = error
+            problem = failure(error.errno or errno.ETIMEDOUT)  # Python's own timeout has no number.
     raise problem
 
 

@@ -13,6 +13,7 @@ from moh.worker.broker.syscall import Syscall, failure, signed
 from moh.worker.confine import kernel
 
 _FIRST_DESCRIPTORS = 64  # Event loops make their epoll early.
+_PIDFD_THREAD = os.O_EXCL
 
 
 def inode_of(call: Syscall, fd: int) -> int:
@@ -26,11 +27,16 @@ def inode_of(call: Syscall, fd: int) -> int:
 
 
 def copy_out(call: Syscall, fd: int) -> int:
-    process = os.pidfd_open(call.process)
+    try:  # A process's first thread may have ended, and then has no descriptors.
+        caller = os.pidfd_open(call.pid, _PIDFD_THREAD)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Before Linux 6.9.
+            raise
+        caller = os.pidfd_open(call.process)
     try:
-        return kernel.pidfd_getfd(process, signed(fd))
+        return kernel.pidfd_getfd(caller, signed(fd))
     finally:
-        os.close(process)
+        os.close(caller)
 
 
 class CallerDescriptor:

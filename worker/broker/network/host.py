@@ -8,14 +8,19 @@ Nobody can tell who sent a datagram, so no socket here receives one.
 import errno
 import os
 import socket
-from contextlib import suppress
+import threading
+import time
+from collections.abc import Iterable
+from functools import cached_property
 
 from moh.worker.broker.network import addresses
 from moh.worker.broker.network.addresses import SocketAddress
 from moh.worker.broker.network.descriptors import CallerDescriptor, inode_of
-from moh.worker.broker.network.servers import Servers
+from moh.worker.broker.network.holders import Copy, Holders
+from moh.worker.broker.network.servers import LOOK_SECONDS, Servers
 from moh.worker.broker.network.sockets import INET, Network, adopt, is_datagram, new_socket, only_loopback
 from moh.worker.broker.syscall import Handler, Result, Syscall, failure, signed
+from moh.worker.broker.threads import background
 from moh.worker.confine import kernel
 
 _SWEEP_AT = 64
@@ -26,7 +31,9 @@ class HostNetwork(Network):
 
     def __init__(self, *, online: bool) -> None:
         self._online, self._servers = online, Servers()
-        self._kept: dict[int, tuple[socket.socket, str]] = {}  # By inode, with the caller's descriptor in /proc.
+        self._kept: dict[int, Copy] = {}  # By inode.
+        self._bound: set[int] = set()  # Those of them that hold a port or a name.
+        self._holders, self._sweeping = Holders(), threading.Lock()
         self._sweep_at = _SWEEP_AT
 
     def handlers(self) -> dict[str, Handler]:
@@ -44,15 +51,16 @@ class HostNetwork(Network):
 
     def _keep(self, call: Syscall, sock: socket.socket, fd: int) -> None:
         if len(self._kept) >= self._sweep_at:
-            self._drop_closed()
-        self._kept[os.fstat(sock.fileno()).st_ino] = sock, f"/proc/{call.process}/fd/{signed(fd)}"
+            self._drop_closed(list(self._kept))
+            self._sweep_at = _SWEEP_AT + 2 * len(self._kept)
+        self._kept[os.fstat(sock.fileno()).st_ino] = Copy(sock, call, fd)
 
     def _copy(self, call: Syscall, fd: int) -> socket.socket | None:
         """None once the socket is connected or listens."""
-        if not (kept := self._kept.get(inode := inode_of(call, fd))):
+        if not (kept := self._kept.get(inode_of(call, fd))):
             return None
-        self._kept[inode] = kept[0], f"/proc/{call.process}/fd/{signed(fd)}"
-        return adopt(os.dup(kept[0].fileno()))
+        kept.seen_at(call, fd)
+        return adopt(os.dup(kept.sock.fileno()))
 
     def take(self, call: Syscall, fd: int) -> socket.socket:
         if (sock := self._copy(call, fd) or self._servers.copy(call, fd)) is None:
@@ -95,22 +103,40 @@ class HostNetwork(Network):
             only_loopback(sock)
         sock.listen(backlog)
         self._servers.keep(call, fd, sock)
+        self._holds_ports.set()
         self.release(sock)
 
     def release(self, sock: socket.socket) -> None:
         self._kept.pop(os.fstat(sock.fileno()).st_ino, None)  # The copy closes with its last reference.
 
-    def before_binding(self) -> None:
-        self._drop_closed()
-        self._servers.sweep()
+    def before_binding(self, sock: socket.socket) -> None:
+        if sock.family != socket.AF_NETLINK:  # glibc binds one at each look-up, and it takes nothing from anyone.
+            self.free_ports()
+            self._bound.add(os.fstat(sock.fileno()).st_ino)
+            self._holds_ports.set()
 
     def free_ports(self) -> None:
-        self._servers.sweep()
+        self._drop_closed(list(self._bound))
+        if self._servers.sweep() or self._bound:
+            self._holds_ports.set()
 
-    def _drop_closed(self) -> None:
-        for inode, (_, where) in list(self._kept.items()):
-            with suppress(OSError):
-                if os.stat(where).st_ino == inode:
-                    continue
-            self._kept.pop(inode, None)
-        self._sweep_at = _SWEEP_AT + 2 * len(self._kept)
+    def _drop_closed(self, inodes: Iterable[int]) -> None:
+        with self._sweeping:
+            copies = {inode: self._kept.get(inode) for inode in inodes}
+            for inode in self._holders.closed({inode: copy for inode, copy in copies.items() if copy}):
+                self._kept.pop(inode, None)
+            self._bound.difference_update(inode for inode in copies if inode not in self._kept)
+
+    @cached_property
+    def _holds_ports(self) -> threading.Event:
+        """While it is set, a thread keeps freeing ports. That starts at the first bind, when the broker is confined."""
+        holds_ports = threading.Event()
+
+        def keep_freeing() -> None:
+            while holds_ports.wait():
+                time.sleep(LOOK_SECONDS)
+                holds_ports.clear()
+                self.free_ports()
+
+        background(keep_freeing)
+        return holds_ports

@@ -63,6 +63,8 @@ class Tunnel:
                     reader.receive_data(client.recv(1 << 16))
                 else:
                     sock.sendall(writer.send(self._aimed(event) if isinstance(event, h11.Request) else event) or b"")
+            if writer.our_state is h11.CLOSED:  # The command left with no request, so no reply will come.
+                return
             head = _head(sock)
             if self._login and (status := _status(head)) >= 400:  # A proxy's error page may quote the request.
                 client.sendall(b"HTTP/1.1 %d \r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % status)

@@ -13,27 +13,25 @@ import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 
 from moh.worker.broker.network import peers
 from moh.worker.broker.network.descriptors import inode_of
+from moh.worker.broker.network.holders import Copy, Holders
 from moh.worker.broker.network.sockets import FLAGS
 from moh.worker.broker.syscall import Disposition, Result, Syscall, failure, signed
 from moh.worker.broker.threads import background
 from moh.worker.confine import kernel
-from moh.worker.process.processes import JailProcesses
 
-_LOOK_SECONDS = 0.02  # For a signal to a caller that waits, and for a listener that was closed.
+LOOK_SECONDS = 0.02  # For a signal to a caller that waits, and for a socket that was closed.
 _MAX_CLIENTS = 1 << 14
 _ERESTARTSYS = 512  # The kernel makes this EINTR or a new try, as the signal's handler asked.
 _RESET_ON_CLOSE = struct.pack("2i", 1, 0)
 
 
-class _Server:
-    def __init__(self, sock: socket.socket, holder: str) -> None:
-        self.sock, self.holder = sock, holder  # The holder is a descriptor of the jail's, as a path in /proc.
+class _Server(Copy):
+    def __init__(self, sock: socket.socket, call: Syscall, fd: int) -> None:
+        super().__init__(sock, call, fd)
         self.arrivals = select.epoll()  # Unlike poll, waiting on it does not keep the socket open.
         self.arrivals.register(sock, select.EPOLLIN)
         self.waiting: set[Syscall] = set()
@@ -46,17 +44,12 @@ class Servers:
         self._by_inode: dict[int, _Server] = {}
         self._clients: deque[int] = deque(maxlen=_MAX_CLIENTS)  # Cookies of the jail's latest connections.
         self._lock = threading.Lock()  # With one accept at a time, none blocks on a listener that was seen ready.
-        self._processes = JailProcesses()
-        self._sweeping = False
+        self._holders = Holders()
 
     def keep(self, call: Syscall, fd: int, sock: socket.socket) -> None:
         with self._lock:
             if (inode := os.fstat(sock.fileno()).st_ino) not in self._by_inode:
-                copy = socket.socket(fileno=os.dup(sock.fileno()))
-                self._by_inode[inode] = _Server(copy, f"/proc/{call.pid}/fd/{signed(fd)}")
-            if not self._sweeping:
-                background(self._keep_sweeping)
-                self._sweeping = True
+                self._by_inode[inode] = _Server(socket.socket(fileno=os.dup(sock.fileno())), call, fd)
 
     def copy(self, call: Syscall, fd: int) -> socket.socket | None:
         with self._lock:
@@ -103,45 +96,20 @@ class Servers:
                 if call.is_signalled():
                     raise failure(errno.EINTR if request.timeout else _ERESTARTSYS)
                 if request.blocking:  # A large pool of idle workers must not keep the broker busy.
-                    server.arrivals.poll(_LOOK_SECONDS * max(1, len(server.waiting) / 8))
+                    server.arrivals.poll(LOOK_SECONDS * max(1, len(server.waiting) / 8))
         finally:
             with self._lock:
                 server.waiting.discard(call)
 
-    def sweep(self) -> None:
-        """Gives back the ports and names of the listeners that the jail has closed."""
+    def sweep(self) -> bool:
+        """Gives back the ports and names of the listeners that the jail has closed. Returns whether any is left."""
         with self._lock:
-            for inode, server in list(self._by_inode.items()):
-                if _holds(server.holder, inode) or any(call.is_waiting() for call in server.waiting):
-                    continue
-                # Twice, as a daemon may fork and exit during one search.
-                if holder := self._find_holder(inode) or self._find_holder(inode):
-                    server.holder = holder
-                else:
-                    self._by_inode.pop(inode).sock.close()
-
-    def _keep_sweeping(self) -> None:
-        while True:
-            time.sleep(_LOOK_SECONDS)
-            self.sweep()
-            with self._lock:
-                if not self._by_inode:
-                    self._sweeping = False
-                    return
-
-    def _find_holder(self, inode: int) -> str | None:
-        """Failing one, a Unix socket with descriptors on their way to it, which may be among them."""
-        sockets = list(self._sockets_in_jail())
-        holder = next((path for path in sockets if _holds(path, inode)), None)
-        return holder or next(filter(_has_descriptors_coming, sockets), None)
-
-    def _sockets_in_jail(self) -> Iterator[str]:
-        for process in self._processes.snapshot().below(os.getpid()):
-            with suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as entries:
-                for entry in entries:
-                    with suppress(OSError):
-                        if os.readlink(entry).startswith("socket:"):
-                            yield entry.path
+            idle = {
+                inode: each for inode, each in self._by_inode.items() if not any(map(Syscall.is_waiting, each.waiting))
+            }
+            for inode in self._holders.closed(idle):
+                self._by_inode.pop(inode).sock.close()
+            return bool(self._by_inode)
 
 
 class _Accept:
@@ -167,15 +135,3 @@ class _Accept:
                 self.call.write((self._address, peer[: self._size]), (self._size_at, struct.pack("i", len(peer))))
             self.call.answer(self.call.give(connection.detach(), self._flags))
         return True
-
-
-def _holds(path: str, inode: int) -> bool:
-    with suppress(OSError):
-        return os.readlink(path) == f"socket:[{inode}]"
-    return False
-
-
-def _has_descriptors_coming(path: str) -> bool:
-    with suppress(OSError), open(path.replace("/fd/", "/fdinfo/")) as info:
-        return any(line.startswith("scm_fds:") and int(line.split()[1]) for line in info)
-    return False

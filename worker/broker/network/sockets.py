@@ -112,11 +112,11 @@ class Network(ABC):
     def release(self, sock: socket.socket) -> None:  # noqa: B027
         """The socket is connected. Any thread may call this."""
 
-    def before_binding(self) -> None:  # noqa: B027
-        """Lets go of the sockets that the jail has closed."""
+    def before_binding(self, sock: socket.socket) -> None:  # noqa: B027
+        """The socket is about to take a port or a name, perhaps that of one which the jail has closed."""
 
     def free_ports(self) -> None:  # noqa: B027
-        """Lets go of the listeners that the jail has closed. Any thread may call this."""
+        """Lets go of the bound sockets that the jail has closed. Any thread may call this."""
 
 
 def adopt(fd: int) -> socket.socket:

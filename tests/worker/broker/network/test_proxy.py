@@ -56,6 +56,7 @@ def test_policy_comes_first_and_then_the_proxy(net, anywhere):
         f"exchange(dial('plain.far'), {two}).count('forwarded')": 1,
         r"exchange(dial('plain.far'), b'GET http://inner.corp/ HTTP/1.0\r\n\r\n')": "",
         r"exchange(dial('plain.far'), b'TRACE / HTTP/1.0\r\nMax-Forwards: 0\r\n\r\n')": "",
+        "(sock := dial('plain.far')).shutdown(1) or sock.recv(1).decode()": "",
         "sh('curl -s -w %{http_code} http://gone.far/')": "503",
         "get('secure.far', 22)": "EACCES",
         "get('wiki.near')": PUBLIC,

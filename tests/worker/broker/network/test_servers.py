@@ -71,17 +71,41 @@ def test_no_other_user_reaches_a_server(net, anywhere):
     assert (anywhere.project / "heard").read_text().split() == ["person"] * served + ["command"]
 
 
-def test_the_host_gets_a_port_back_when_its_server_closes_it(net, anywhere):
-    anywhere.write(
-        "server.py",
-        "import socket, time; socket.create_server(('', 8001)).close(); open('closed', 'w'); time.sleep(300)",
-    )
+@pytest.mark.parametrize("taking", ["socket.create_server(('', 8001))", "socket.socket().bind(('', 8001))"])
+def test_the_host_gets_a_port_back_when_a_command_closes_it(net, anywhere, taking):
+    anywhere.write("server.py", f"import socket, time; {taking}; open('closed', 'w'); time.sleep(300)")
     with conversation(anywhere) as person:
         person.runs("/usr/bin/python3 server.py & until [ -e closed ]; do sleep 0.02; done")
         deadline = time.monotonic() + 30
         while is_taken(endpoint("127.0.0.1", 8001)):
             assert time.monotonic() < deadline
             time.sleep(0.01)
+
+
+OUTLIVING = """
+import ctypes, os, socket, threading, time
+early, bound, unbound = socket.create_server(("", 8001)), socket.socket(), socket.socket()
+bound.bind(("", 8002))
+def serve():
+    time.sleep(0.2)
+    for _ in range(200):
+        socket.socket().close()
+    unbound.bind(("", 8003))
+    for listener in (early, bound, unbound):
+        listener.listen()
+        client = socket.create_connection(("127.0.0.1", listener.getsockname()[1]))
+        print(listener.accept()[1] == client.getsockname(), flush=True)
+    os._exit(0)
+"""
+
+
+@pytest.mark.parametrize(
+    "leaving", ["os.fork() or serve()", "threading.Thread(target=serve).start(); ctypes.CDLL(None).pthread_exit(0)"]
+)
+def test_sockets_outlive_the_process_or_thread_that_made_them(net, anywhere, leaving):
+    anywhere.write("server.py", OUTLIVING + leaving)
+    done = anywhere.exec("/usr/bin/python3 server.py | cat")
+    assert done.stdout.split() == ["True"] * 3, done.stderr
 
 
 @pytest.mark.more_machines
