@@ -6,7 +6,6 @@ It has no capability, and under Landlock it can write nothing but the descriptor
 import os
 import signal
 import socket
-import stat
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,11 +17,11 @@ from msgspec import json
 
 from moh.policy.fence import within
 from moh.policy.gitindex import Index
-from moh.policy.secret_files import holds_secret, may_be_secret
 from moh.worker.confine import landlock, privileges
 from moh.worker.diff.ignores import Ignores
-from moh.worker.diff.net import NetChange, Pair, Side
+from moh.worker.diff.net import NetChange, Pair
 from moh.worker.diff.patch import FilePatch, NotKept, quoted
+from moh.worker.diff.secrets import SecretContents
 from moh.worker.hunks import hunks
 from moh.worker.launcher import CONTROL_FD
 from moh.worker.protocol import frames
@@ -78,19 +77,6 @@ def _indexes(order: Diff, generations: list[Generation]) -> tuple[bytes, bytes]:
     return next(earlier, now) or b"", now
 
 
-def _is_secret(pair: Pair, order: Diff, first_index: Index) -> bool:
-    """Commands may overwrite a secret file that they cannot read. What they alone wrote is no secret."""
-
-    def holds_one(side: Side) -> bool:
-        if not (stat.S_ISREG(side.mode) and may_be_secret(side.path, order.project)):
-            return False
-        is_tracked = first_index.has_name(os.fsencode(os.path.relpath(side.path, order.tree.top)))
-        return not is_tracked and holds_secret(os.path.basename(side.path), side.body.read() or b"")
-
-    old, new = pair
-    return bool((old and holds_one(old)) or (new and new.body.is_mixed and holds_one(new)))
-
-
 def _path(pair: Pair) -> str:
     return next(side.path for side in reversed(pair) if side)
 
@@ -114,7 +100,8 @@ def _lines(order: Diff) -> Iterator[bytes]:
 
     indexes = _indexes(order, generations)
     tracked = {name for index in indexes for name in Index(index).staged() or ()}  # git ignores none of these.
-    ignores, first_index = Ignores(tree.top, tree.excludes, tracked, read_ignore_file), Index(indexes[0])
+    ignores = Ignores(tree.top, tree.excludes, tracked, read_ignore_file)
+    secrets = SecretContents(order.project, tree.top, Index(indexes[0]), whole)
     pairs = (part for pair in whole for part in _split(pair, ignores))
     ignored: Counter[str] = Counter()
     shown: list[bytes] = []
@@ -123,7 +110,7 @@ def _lines(order: Diff) -> Iterator[bytes]:
         if name := ignores.ignored_as(_path(pair)):
             ignored[name] += 1
             continue
-        if _is_secret(pair, order, first_index):
+        if secrets.would_show(pair):
             secret.append(os.path.relpath(_path(pair), tree.top))
             continue
         try:

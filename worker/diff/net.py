@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
-from moh.worker.record import states
+from moh.worker.record import git, states
 from moh.worker.record.states import State
 from moh.worker.record.undolog import Move
 from moh.worker.undo.arrivals import Arrivals
@@ -23,6 +23,7 @@ class Body(Struct, eq=False):
     content: bytes | None = None
     blob: str | None = None
     path: str = ""  # Where the turns left it.
+    inode: int = 0  # Of a file that was there before an edit, if it had other names.
     is_mixed: bool = False  # Someone else changed the file between two of the turns' edits.
 
     def read(self) -> bytes | None:
@@ -77,7 +78,10 @@ class NetChange:
     def __init__(self, generations: Iterable[Generation], arrivals: Arrivals) -> None:
         self._root, self._arrivals = _Name(""), arrivals
         self._old: dict[str, Side | None] = {}
+        self._linked: set[int] = set()  # The inodes that had several names.
+        self._git_dirs: tuple[str, ...] = ()
         for generation in generations:
+            self._git_dirs = generation.header.git_dirs if generation.header else self._git_dirs
             for step in generation.steps:
                 if isinstance(step, Move):
                     self._move(step)
@@ -115,6 +119,9 @@ class NetChange:
                 body.state = edit.after  # A file that was not hashed is known by its time.
             node.now = edit.after.mode, body
             return
+        if node.now and (edit.change.names > 1 or edit.change.inode in self._linked):
+            self._linked.add(edit.change.inode)
+            node.now[1].inode = edit.change.inode
         if node.now and (body := node.now[1]).content is None and not body.blob:
             body.state, body.content, body.blob = before, edit.change.content, blob
         if edit.after:
@@ -124,12 +131,16 @@ class NetChange:
 
     def pairs(self) -> Iterator[Pair]:
         """Each file's old side and its new. Their paths differ if it was renamed."""
-        new = {side.path: (origin, side) for origin, side in self._new_sides() if side}
-        old = {path: side for path, side in self._old.items() if side}
+        new = {side.path: (origin, side) for origin, side in self._new_sides() if side and not self._is_gits(side)}
+        old = {path: side for path, side in self._old.items() if side and not self._is_gits(side)}
         for path, (origin, side) in new.items():
             is_renamed = origin in old and origin not in new and path not in old
             yield old.pop(origin if origin and is_renamed else path, None), side
         yield from ((side, None) for side in old.values())
+
+    def _is_gits(self, side: Side) -> bool:
+        """git renames its own files, and a repository goes along with its folder."""
+        return git.git_dir_of(side.path, self._git_dirs) is not None
 
     def _new_sides(self) -> Iterator[tuple[str | None, Side | None]]:
         """The record does not name what went along with a folder, so that is looked up in the project."""

@@ -135,6 +135,31 @@ def test_so_is_one_that_a_command_made_and_the_person_filled_in(place):
     assert diff(place) == diff(place, "--turn") == b""
 
 
+@pytest.mark.parametrize(
+    ("linking", "command"),
+    [
+        ("ln -s conf/live .env", "rm conf/live"),
+        ("ln -s conf/live .env", "echo B=1 > .env"),
+        ("ln -s conf/live .env", "rm -r .env conf"),
+        ("ln -s conf/live .env", "ln -sfn plain .env; rm conf/live"),
+        ("ln -s conf here; mkdir app; ln -s ../here/live app/.env", "rm here conf/live"),
+        ("ln conf/live .env", "rm conf/live"),
+        ("ln conf/live .env", "rm .env conf/live"),
+    ],
+)
+def test_so_is_a_file_that_a_secret_name_links_to(place, linking, command):
+    place.host(f"mkdir conf; echo A=hunter2 > conf/live; echo old > other; {linking}")
+    assert place.exec(f"set -e; {command}; echo new > other", "--auto-accept").returncode == 0
+    assert b"hunter2" not in (patch := diff(place)) and b"-old\n+new\n" in patch
+    assert b"secret  conf/live\n" in diff(place, "--stat")
+
+
+def test_what_is_renamed_in_or_with_a_git_folder_is_left_out(place):
+    place.host("echo 1 | tee a b .git/c; git add a; git commit -qm first; git init -q --template= sub; echo 2 > sub/f")
+    assert place.exec("git branch -m other && mv sub moved && mv b .git/b && mv .git/c c").returncode == 0
+    assert diff(place, "--stat").decode() == "removed b (+0 -1)\nadded   c (+1 -0)\nmoved   sub/f → moved/f\n"
+
+
 def test_a_hostile_ignore_file_does_not_hold_up_the_diff(place):
     place.write(".gitignore", "*a" * 40 + "b\n")
     place.exec(f"echo 1 > {'a' * 200}")
