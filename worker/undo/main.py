@@ -72,7 +72,21 @@ def _reverse(order: Reverse) -> Reversed:
     landlock.enter(landlock.for_undo([order.store, *roots]))
     batch, arrivals = time.time_ns(), Arrivals(order.store, project)
     reports = {turn: _reverse_turn(order, turn, batch, arrivals) for turn in chosen}
-    return Reversed([report for turn, report in reports.items() if _shows(turn)] or list(reports.values()))
+    return _fitted([report for turn, report in reports.items() if _shows(turn)] or list(reports.values()))
+
+
+def _fitted(reports: list[TurnReversed]) -> Reversed:
+    """The lists are cut until they fit a frame. An undo that seemed to have failed would be run again."""
+    for most in (MAX_LISTED, 1000, 100, 10, 1):
+        reports = [
+            structs.replace(
+                each, files=each.files[:most], more=each.more + len(each.files[most:]), left=each.left[:most]
+            )
+            for each in reports
+        ]
+        if len(json.encode(Reversed(reports))) <= frames.MAX_FRAME:
+            break
+    return Reversed(reports)
 
 
 def _shows(turn: Turn) -> bool:

@@ -325,3 +325,19 @@ class TestDamage:
         harm(max(log.parent.iterdir(), key=lambda path: path.stat().st_size))
         assert "left    big: what was kept of its old content is damaged" in reverse(place, "undo", code=1)
         assert contents(place) == {"a": "old", "b": "old", "big": "new"}
+
+
+@pytest.mark.slow
+def test_an_undo_whose_list_would_not_fit_a_message_still_succeeds(place):
+    folder = "/".join(["\\1" * 250] * 14)  # JSON spells each of these in six bytes.
+    change(place, f"f=$'{folder}'; mkdir -p $f; cd $f; for n in $(seq 1700); do : >$n; done")
+    reverse(place, "undo")
+    assert os.listdir(place.project) == [".git"]
+
+
+@pytest.mark.skipif(os.geteuid(), reason="makes a device file")
+def test_a_device_file_is_named_and_does_not_come_back_as_a_pipe(place):
+    place.host("mknod null c 1 3")
+    change(place, "rm null")
+    assert "device file" in reverse(place, "undo", code=1)
+    assert not (place.project / "null").exists()
