@@ -25,7 +25,7 @@ from moh.worker.confine.support import missing, probe
 from moh.worker.launcher import CONTROL_FD
 from moh.worker.mechanisms.host import HostMechanism
 from moh.worker.mechanisms.namespaces import NamespaceMechanism
-from moh.worker.process import processes, reaper, scratch
+from moh.worker.process import reaper, scratch
 from moh.worker.protocol import frames
 from moh.worker.protocol.control import Unfit
 from moh.worker.protocol.plan import Guarantee, Plan
@@ -34,7 +34,8 @@ from moh.worker.steps import dispatch as steps
 
 def main() -> NoReturn:
     gc.freeze()  # Keeps what was imported shared between the forks.
-    processes.close_all_but(CONTROL_FD)
+    highest = max(map(int, os.listdir("/proc/self/fd")))  # An inherited one can lie above the limit on open files.
+    os.closerange(CONTROL_FD + 1, highest + 1)
     control = socket.socket(fileno=CONTROL_FD)
     control.set_inheritable(False)
     support, secrets = probe(), root.secrets_in("/etc")  # Done now, while the supervisor is still planning.

@@ -31,10 +31,11 @@ def fork(work: Callable[[], None]) -> int:
 
 
 def close_all_but(*kept: int | None) -> None:
-    """The three standard streams stay too. An inherited descriptor can lie above the limit on open files."""
-    for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, *kept}:
-        with suppress(OSError):  # The listing's own is among them.
-            os.close(fd)
+    """The three standard streams stay too."""
+    low = 3
+    for fd in (*sorted(fd for fd in kept if fd is not None), os.sysconf("SC_OPEN_MAX")):
+        os.closerange(low, fd)
+        low = fd + 1
 
 
 class ProcessInfo(Struct, frozen=True):

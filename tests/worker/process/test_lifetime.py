@@ -121,6 +121,19 @@ def test_no_descriptor_is_inherited_even_above_the_limit_on_open_files(anywhere)
     assert done.stdout.split() == ["0", "1", "2", "3"]
 
 
+def test_the_finder_is_running_where_reads_are_paused(anywhere):
+    """Searches work without it, only slowly, so no other test would miss it."""
+    argv = anywhere.argv("exec", "--allow", "bash", "--deny", "read:key", "--", "echo; exec sleep 300")
+    with subprocess.Popen(
+        argv, cwd=anywhere.project, env=anywhere.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as moh:
+        moh.stdout.readline()
+        shell = next(each for each in psutil.Process(moh.pid).children(True) if each.name() in ("bash", "sleep"))
+        states = [each.status() for each in shell.parent().parent().children()]
+        moh.terminate()
+    assert len(states) == 2 and psutil.STATUS_ZOMBIE not in states
+
+
 def test_the_persons_terminal_is_out_of_reach(anywhere):
     master, terminal = os.openpty()
     os.fchown(terminal, anywhere.machine.user or os.getuid(), -1)
