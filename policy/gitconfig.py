@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-_SECTION = r'\[(?P<section>[\w.-]+)(?:[ \t]+"(?P<subsection>(?:[^"\\\n]|\\.)*)")?\]'
+_SECTION = r'\[(?P<section>[\w.-]*)(?:[ \t\r]+"(?P<subsection>(?:[^"\\\n]|\\.)*)")?\]'
 _VALUE = r'(?:[^"\\#;\n]|\\\r\n|\\[\s\S]|"(?:[^"\\\n]|\\\r\n|\\[\s\S])*+")*+'
 _TOKEN = re.compile(rf"[#;].*|{_SECTION}|(?P<key>[A-Za-z][\w-]*)(?:[ \t]*=(?P<value>{_VALUE}))?")
+_NOTHING_YET = re.compile(r'\A(?:[ \t\r]|\\\r?\n|"")++')  # git drops spaces until a value has begun.
 _ESCAPES = {"\n": "", "\r\n": "", "n": "\n", "t": "\t", "b": "\b"}
 _NOTE = "# moh: a command added the remote "
 
@@ -48,11 +49,11 @@ class Piece(NamedTuple):
 def pieces(text: str) -> Iterator[Piece]:
     prefix = ""
     for token in _TOKEN.finditer(text):
-        if token["section"]:
+        if token["section"] is not None:
             prefix = token["section"].lower() + ("" if token["subsection"] is None else f".{token['subsection']}")
             yield Piece("heading", prefix, "", *token.span())
         elif token["key"]:
-            raw = "true" if token["value"] is None else token["value"].strip()
+            raw = "true" if token["value"] is None else _NOTHING_YET.sub("", token["value"]).rstrip(" \t\r")
             value = re.sub(r'\\(\r\n|[\s\S])|"', lambda m: _ESCAPES.get(m[1], m[1] or ""), raw)
             yield Piece("setting", f"{prefix}.{token['key'].lower()}", value, *token.span("value"))
         else:
@@ -107,8 +108,8 @@ def remotes(found: list[tuple[str, str]]) -> set[str]:
 
 def only_adds_inert(old: str, new: str) -> bool:
     """Whether replacing a nested repository's configuration gives git nothing new to run."""
-    added = set(settings(new)) - set(settings(old))
-    return all(line.startswith(_NOTE) and line in old.split("\n") for line in _intricate_lines(new)) and all(
+    added, old_lines = set(settings(new)) - set(settings(old)), set(old.split("\n"))
+    return all(line.startswith(_NOTE) and line in old_lines for line in _intricate_lines(new)) and all(
         re.fullmatch(f"{_PREFERENCE}|{_SET_ONCE}|{_SET_UP}", key) and not _NAMES_A_HELPER.search(value)
         for key, value in added
     )
@@ -122,12 +123,13 @@ def is_harmless_change(old: str, new: str, other_remotes: Collection[str], *, ma
     """
     before, after = settings(old), settings(new)
     old_keys, old_remotes = {key for key, _ in before}, {*remotes(before), *other_remotes}
+    trackable = {".", *old_remotes, *remotes(after)}
 
     def is_harmless(key: str, value: str) -> bool:
         if re.fullmatch(_PREFERENCE, key) or (re.fullmatch(_SET_ONCE, key) and key not in old_keys):
             return True
         if re.fullmatch(r"branch\..+\.remote", key):  # git takes any other value for an address.
-            return value in {".", *old_remotes, *remotes(after)}
+            return value in trackable
         # A remote that is named like an address or a path would take its place.
         if not (remote := re.fullmatch(r"remote\.(\w[\w.-]*)\.(url|fetch)", key)):
             return False

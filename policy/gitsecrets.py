@@ -29,7 +29,7 @@ from moh.policy.secrets import PLACEHOLDER, placeholder
 _ADDRESS = r"""\b(?P<scheme>\w+://)(?P<login>[^/\s"]+)@(?P<host>[^/\s"'?#]*)"""
 _IN_TEXT = (
     rf"""(?ai)((?:(?:{SURE_NAME})["']?[=:] ?|--(?:password|token) |bearer |authorization: ?\w+ """
-    r"""|(?:-u|--user) ?["']?[\w.@-]+:|sshpass -p ?)["']?)(?![$%`(]|(?:bearer|basic) )([^\s"';&|)\\]+)"""
+    r"""|(?:-u|--user) ?["']?[\w.@-]{1,256}:|sshpass -p ?)["']?)(?![$%`(]|(?:bearer|basic) )([^\s"';&|)\\]+)"""
     rf"|()\b((?:{'|'.join(TOKEN_STARTS)})[\w-]{{12,}})"
 )
 # `_IN_TEXT` is slow to compile, and finds nothing without one of these.

@@ -1,7 +1,8 @@
 """git's ignore patterns (see gitignore(5)), for a walk that goes down one folder at a time. No verdict uses them.
 
 A folder's rules become one expression for the names in it. Asking pathspec about each path is too slow for a large
-project, and a hostile pattern can make its expressions run for hours, which those of `fnmatch` cannot.
+project, and a hostile pattern can make its expressions run for hours, which those of `fnmatch` cannot. Unlike
+git's, these brackets hold no slash, escape or backward range.
 """
 
 import fnmatch
@@ -11,7 +12,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _ANY_DEPTH = "**"
-_UNLIKE_FNMATCH = re.compile(r"\\(.)|\[\^")
+_UNLIKE_FNMATCH = re.compile(r"\\(?P<escaped>.)|\[(?P<negated>[!^])?+(?P<set>\]?+(?:\[:\w+:\]|[^\]])*+)\]|[\\\[].*")
+_CLASSES = {"alnum": "0-9A-Za-z", "alpha": "A-Za-z", "digit": "0-9", "lower": "a-z", "upper": "A-Z", "space": " \t"}
 
 
 class _Rule(NamedTuple):
@@ -21,9 +23,12 @@ class _Rule(NamedTuple):
 
 
 def _for_fnmatch(found: re.Match[str]) -> str:
-    if (escaped := found[1]) is None:
-        return "[!"
-    return f"[{escaped}]" if escaped in "*?[" else escaped
+    if escaped := found["escaped"]:
+        return f"[{escaped}]" if escaped in "*?[" else escaped
+    if found["set"] is None:  # A bracket that is not closed, or a backslash at the end.
+        return "\0"  # No name has this.
+    members = re.sub(r"\[:(\w+):\]", lambda named: _CLASSES.get(named[1], "\0"), found["set"])
+    return f"[!{members}]" if found["negated"] else f"[{members}]"
 
 
 def _from_here(rule: _Rule) -> Iterator[_Rule]:
@@ -36,15 +41,16 @@ def _from_here(rule: _Rule) -> Iterator[_Rule]:
 @lru_cache(maxsize=256)
 def _parse(text: str) -> tuple[_Rule, ...]:
     rules: list[_Rule] = []
-    for line in text.splitlines():
+    for line in re.split(r"\r?\n", f"{text}\n"):
         pattern = line.rstrip(" ") + (" " if line.rstrip(" ").endswith("\\") else "")
         path = _UNLIKE_FNMATCH.sub(_for_fnmatch, pattern.removeprefix("!").removesuffix("/"))
         if not path or line.startswith("#"):
             continue
         path = path.removeprefix("/") if "/" in path else f"**/{path}"
+        path = re.sub(r"\*{3,}", _ANY_DEPTH, path)
+        if path.rpartition("/")[2] == _ANY_DEPTH:
+            path += "/*"
         parts = re.sub(r"(?<![^/])(\*\*/)+", "**/", path).split("/")
-        if parts[-1] == _ANY_DEPTH:
-            parts.append("*")
         rules += _from_here(_Rule(tuple(parts), not line.startswith("!"), pattern.endswith("/")))
     return tuple(rules)
 

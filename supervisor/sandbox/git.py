@@ -6,6 +6,7 @@ import stat
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 
 from moh.policy import gitconfig, obeyed
@@ -98,14 +99,21 @@ def config_files(top: str, read: Callable[[str], str] = read_git_config) -> Iter
         pending += (relative_to(folder, value) for key, value in settings if gitconfig.is_include(key) and value)
 
 
-def effective_settings(path: str, git_dirs: Sequence[str], depth: int = 0) -> Iterator[tuple[str, str]]:
+def effective_settings(top: str, git_dirs: Sequence[str]) -> dict[str, str]:
     """The person's own configuration, with the includes that apply to a repository by its place."""
-    for key, value in gitconfig.settings(read_git_config(path)):
-        yield key, value
-        if gitconfig.is_include(key) and depth < _MAX_DEPTH:
-            condition = git_conditions.of_include(key, path)
-            if not condition.startswith("onbranch") and git_conditions.holds(condition, git_dirs, ()):
-                yield from effective_settings(relative_to(os.path.dirname(path), value), git_dirs, depth + 1)
+
+    @cache  # Or a file that is included many times, at each depth, would take for ever.
+    def settings_of(path: str, depth: int) -> dict[str, str]:
+        found = {}
+        for key, value in gitconfig.settings(read_git_config(path)):
+            found[key] = value
+            if gitconfig.is_include(key) and depth < _MAX_DEPTH:
+                condition = git_conditions.of_include(key, path)
+                if not condition.startswith("onbranch") and git_conditions.holds(condition, git_dirs, ()):
+                    found |= settings_of(relative_to(os.path.dirname(path), value), depth + 1)
+        return found
+
+    return settings_of(top, 0)
 
 
 def xdg_file(name: str) -> str:
@@ -123,7 +131,8 @@ def user_configs() -> list[str]:
 
 
 def user_settings(git_dirs: Sequence[str]) -> dict[str, str]:
-    return dict(each for path in (*system_configs(), *user_configs()) for each in effective_settings(path, git_dirs))
+    paths = (*system_configs(), *user_configs())
+    return dict(each for path in paths for each in effective_settings(path, git_dirs).items())
 
 
 def ignore_file(settings: Mapping[str, str]) -> str:
@@ -134,7 +143,7 @@ def work_tree_of(project: str) -> WorkTree:
     top = next((folder for folder in same_owner_upwards(project) if os.path.lexists(f"{folder}/.git")), project)
     git_dir = _git_dir(f"{top}/.git") or f"{top}/.git"
     common = _named_in(f"{git_dir}/commondir") or git_dir
-    settings = user_settings([git_dir]) | dict(effective_settings(f"{common}/config", [git_dir]))
+    settings = user_settings([git_dir]) | effective_settings(f"{common}/config", [git_dir])
     algorithm = "sha256" if settings.get("extensions.objectformat") == "sha256" else "sha1"
     ignores = map(read_text, (ignore_file(settings), f"{common}/info/exclude"))
     return WorkTree(top, git_dir, algorithm, "\n".join(ignores))

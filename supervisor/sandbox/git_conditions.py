@@ -45,6 +45,7 @@ def holds(condition: str, git_dirs: Sequence[str], remotes: Sequence[str]) -> bo
 
 
 def _matches(pattern: str, text: str, flags: int = 0) -> bool:
-    wildcards = {"**/": "(?:.*/)?", "/**": "/.*", "*": "[^/]*", "?": "[^/]"}
-    parts = re.split(r"((?<![^/])\*\*/|/\*\*\Z|[*?])", pattern)
+    wildcards = {"**/": "(?:.*/)?", "/**": "/.*", "**": "[^/]*", "*": "[^/]*", "?": "[^/]"}
+    pattern = re.sub(r"(?<![^/])(?:\*\*/)+", "**/", re.sub(r"\*{3,}", "**", pattern))  # More of them add only time.
+    parts = re.split(r"((?<![^/])\*\*/|/\*\*\Z|\*\*?|\?)", pattern)
     return bool(re.fullmatch("".join(wildcards.get(part) or re.escape(part) for part in parts), text, flags))
