@@ -18,10 +18,10 @@ from moh.supervisor.sandbox.toolchains import ReadablePaths
 
 _LARGEST = 64 << 20  # Claude Code keeps its history among its settings.
 _VARIABLE = re.compile(r"(?:Bearer )?(?:\$\w+|\$\{\w+\}|\{env:\w+\}|[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)")
-_IN_ADDRESS = re.compile(r"(?<=://)[^/\s]*(?=@)")
-_ASSIGNED = re.compile(r"([\w-]+)=([^\s&]+)")
-_STRING = r'("(?:\\.|[^"\\])*+")'
-_COMMENT, _LAST_COMMA = rf"(?s){_STRING}|//[^\n]*|/\*.*?\*/", rf"{_STRING}|,(?=\s*[]}}])"
+_IN_ADDRESS = re.compile(r"(?<=//)[^/\s]*(?=@)")
+_ASSIGNED = re.compile(r"(?<![\w-])([\w-]+)=([^\s&]+)")
+_STRING = r'("(?:\\.|[^"\\])*+"?)'
+_COMMENT, _LAST_COMMA = rf"(?s){_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", rf"{_STRING}|,(?=\s*[]}}])"
 
 
 class CarriedSettings:
@@ -47,7 +47,6 @@ class CarriedSettings:
         if (tree := _parsed(file, text)) is None:
             self.notices.append(f"{path} cannot be parsed, so its settings are left out")
             return {}
-        tree = {key: value for key, value in tree.items() if key in file.only or not file.only}
         if lost := [".".join(keys) for keys, value in formats.leaves(tree) if _cleaned(keys, value) != value]:
             self.notices.append(f"credentials in {path} are left out: {', '.join(lost)}. See `moh manual wrap`")
         return formats.rewritten(tree, _cleaned) or {}
@@ -65,11 +64,17 @@ class CarriedSettings:
 
 
 def _parsed(file: SettingsFile, text: str) -> formats.Tree | None:
-    if file.name.endswith(".toml"):
-        return formats.parse(text, "toml")
+    """The keys that are to be taken. None if it cannot be read, or is past a limit."""
+    tree = formats.parse(text, "toml") if file.name.endswith(".toml") else _read_json(text)
+    if not isinstance(tree, dict):
+        return None
+    tree = {key: value for key, value in tree.items() if key in file.only or not file.only}
+    return tree if formats.is_within_limits(tree) else None
+
+
+def _read_json(text: str) -> object:
     with suppress(ValueError, RecursionError):
-        if isinstance(tree := json.loads(re.sub(_LAST_COMMA, r"\1", re.sub(_COMMENT, r"\1", text))), dict):
-            return tree
+        return json.loads(re.sub(_LAST_COMMA, r"\1", re.sub(_COMMENT, r"\1", text)))
     return None
 
 

@@ -95,7 +95,9 @@ class Credentials:
         if query and any(names_credential(name_of([part])) or looks_random(part) for part in re.split("[&=]", query)):
             raise ValueError
         if not sites:
-            if ":" in login or looks_random(login) or (":" in host and "@" in path):  # A password may hold a slash.
+            # A password may hold a slash, or have no host after it.
+            is_host_a_login = ":" in host and ("@" in host + path or looks_random(host.partition(":")[2]))
+            if ":" in login or looks_random(login) or is_host_a_login:
                 raise ValueError
             return found[0]
         if login and not re.fullmatch(r"(?:[^:]{0,15}:)?\$\{\w+\}", login):  # The variable may be one of `secrets`.

@@ -8,8 +8,14 @@ from typing import Any
 
 import msgspec
 
+from moh.policy.credentials import looks_random
+
 Tree = dict[str, Any]
 Keys = tuple[str, ...]
+
+_LONGEST = 250_000  # Characters. A file that `read_text` had to cut has more.
+_DEEPEST, _MOST_VALUES = 32, 100_000
+_QUOTED = r'"(?:\\.|[^"\\])*+"'
 
 
 def _labelled(node: Tree | list[Any]) -> Iterator[tuple[str, Any]]:
@@ -39,12 +45,32 @@ def rewritten(node: Any, change: Callable[[Keys, Any], Any], keys: Keys = ()) ->
     return dict(kept) if isinstance(node, dict) else [child for _, child in kept]
 
 
+def is_within_limits(tree: Tree) -> bool:
+    """With its aliases, a short YAML text can hold itself, or billions of values."""
+    level: list[Any] = [tree]
+    room = _MOST_VALUES
+    for _ in range(_DEEPEST + 1):
+        holders = [node for node in level if isinstance(node, dict | list)]
+        if (room := room - sum(map(len, holders))) < 0 or not holders:
+            return room >= 0
+        level = [child for node in holders for child in (node.values() if isinstance(node, dict) else node)]
+    return False
+
+
 def _json(value: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    """YAML and TOML take it too, once the characters that they refuse or take for line ends are escaped."""
+    text = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _lines(text: str) -> list[str]:
-    return [line for line in map(str.strip, text.splitlines()) if line and line[0] not in "#;!"]
+    """Without comments, and without a token that was pasted on a line of its own."""
+    lines = (line.strip() for line in re.split(r"[\r\n]", text))
+    return [line for line in lines if line and line[0] not in "#;!" and not _is_stray_token(line)]
+
+
+def _is_stray_token(line: str) -> bool:
+    return bool(re.fullmatch(r"[\w-]+", line) and re.search(r"\d", line)) and looks_random(line)
 
 
 def _read_ini(text: str) -> Tree:
@@ -72,13 +98,13 @@ def _write_pairs(tree: Tree, sign: str = "=") -> str:
 def _unquoted(word: str) -> str:
     if word.startswith('"'):
         return msgspec.json.decode(word, type=str)
-    return word[1:-1] if word.startswith("'") else word
+    return word[1:-1] if len(word) > 1 and word[0] == word[-1] == "'" else word
 
 
 def _read_npmrc(text: str) -> Tree:
     tree: Tree = {}
     for line in _lines(text):
-        found = re.match(r"""([^=]*)(?:=\s*("(?:\\.|[^"])*"|'[^']*'|(?:\\.|[^;#])*))?""", line)
+        found = re.match(rf"""([^=]*)(?:=\s*({_QUOTED}|'[^']*'|(?:\\.|[^;#])*))?""", line)
         assert found
         key, value = _unquoted(found[1].strip()), "true" if found[2] is None else found[2].strip()
         with suppress(ValueError, msgspec.DecodeError):  # npm takes what is badly quoted as it stands.
@@ -88,11 +114,12 @@ def _read_npmrc(text: str) -> Tree:
 
 
 def _write_npmrc(tree: Tree) -> str:
-    return _write_pairs(rewritten(tree, lambda _, value: _json(value) if re.search(r"[;#\n\\]", value) else value))
+    needs_quotes = re.compile(r"""[;#\r\n\\]|\A[\s"']|\s\Z""").search
+    return _write_pairs(rewritten(tree, lambda _, value: _json(value) if needs_quotes(value) else value))
 
 
 def _read_yarnrc(text: str) -> Tree:
-    found = [re.fullmatch(r'("[^"]*"|\S+)\s+("(?:\\.|[^"])*"|\S+)\s*(?:#.*)?', line) for line in _lines(text)]
+    found = [re.fullmatch(rf'("[^"]*"|\S+)\s+({_QUOTED}|\S+)\s*(?:#.*)?', line) for line in _lines(text)]
     if not all(found):
         raise ValueError
     return {_unquoted(line[1]): _unquoted(line[2]) for line in found if line}
@@ -104,9 +131,10 @@ def _write_yarnrc(tree: Tree) -> str:
 
 
 def _read_properties(text: str) -> Tree:
-    lines = _lines(re.sub(r"\\\n\s*", "", text))
-    found = (re.fullmatch(r"((?:\\.|[^\s=:])*)\s*[=:]?\s*(.*)", line) for line in lines)
-    return {line[1]: re.sub(r"\\([:=#!])", r"\1", line[2]) for line in found if line}
+    # A backslash joins two lines, unless it is escaped or ends a comment.
+    lines = _lines(re.sub(r"(?m)^[ \t]*[#!].*|\\(?:(?:\r\n?|\n)[ \t]*|\Z)|(\\.)", r"\1", text))
+    found = (re.fullmatch(r"((?:\\.|[^\s=:\\])*+)\s*[=:]?\s*(.*)", line) for line in lines)
+    return {line[1]: re.sub(r"\\([:=#!])|(\\.)|\\\Z", r"\1\2", line[2]) for line in found if line}
 
 
 def _toml(value: object) -> str:
@@ -170,13 +198,14 @@ _FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Tree], str]]] = {
 
 
 def parse(text: str, form: str) -> Tree | None:
-    """None if it cannot be read. No parser's message is kept, as those quote the text."""
-    try:
-        tree = _FORMATS[form][0](text) or {}
-        _json(tree)  # YAML can hold itself.
-    except (ValueError, TypeError, RecursionError, msgspec.MsgspecError):
+    """None if it cannot be read, or is past a limit. No parser's message is kept, as those quote the text."""
+    if len(text) > _LONGEST:
         return None
-    return tree if isinstance(tree, dict) else None
+    with suppress(ValueError, TypeError, RecursionError, msgspec.MsgspecError):
+        if isinstance(tree := _FORMATS[form][0](text) or {}, dict) and is_within_limits(tree):
+            _json(tree)  # YAML has keys that JSON has not.
+            return tree
+    return None
 
 
 def unparse(tree: Tree, form: str) -> str:
