@@ -39,7 +39,7 @@ class AnswerSchema:
                 raise ValueError(f"it is over {MAX_BYTES:,} bytes")
             with _time_limit():
                 self._load(json.loads(content))
-        except (OSError, ValueError, SchemaError, RecursionError) as error:
+        except Exception as error:  # What jsonschema raises for a faulty schema shares no narrower class.
             raise UsageError(
                 f"--output-schema {path}: {_why_unusable(error)}. "
                 'Name a file that holds one whole JSON Schema, such as {"type": "object"}.'
@@ -49,13 +49,15 @@ class AnswerSchema:
         if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
             raise ValueError('it must be a JSON object, in which any "$schema" is an address')
         self.text = json.dumps(schema, ensure_ascii=False, allow_nan=False)
+        self.text.encode()  # JSON can spell half of a character, which cannot be sent.
         kind = validator_for(schema, default=Draft202012Validator)
         kind.check_schema(schema)
         if schema.keys() - _ANNOTATIONS and not schema.keys() & kind.VALIDATORS.keys():
             raise ValueError("it checks nothing, as when it is a sample answer, or has the schema under another key")
         root = specification_with(kind.META_SCHEMA["$schema"]).create_resource(schema)
         nothing: Registry[Any] = Registry()  # The default registry would fetch.
-        _check_references(root, nothing.resolver_with_root(root))
+        for target in {id(each): each for each in _targets(root, nothing.resolver_with_root(root))}.values():
+            kind.check_schema(target)
         self._validator = kind(schema, registry=nothing)
         self._validator.is_valid(None)  # A reference that only leads to itself shows here.
 
@@ -70,32 +72,32 @@ class AnswerSchema:
         try:
             with _time_limit():
                 errors = list(islice(self._validator.iter_errors(value), _MOST_ERRORS))
-        except (TimeoutError, RecursionError, OverflowError, Unresolvable, re.error) as error:
+        except Exception as error:  # Some faults of a schema show only when an answer leads to them.
             raise Misfit(f"it could not be checked ({error})") from None
         if errors:
             raise Misfit("; ".join(map(_described, errors)))
         return value
 
 
-def _check_references(resource: Resource[Any], resolver: "Resolver[Any]") -> None:
-    """Now, since the validator meets a reference only when an answer leads there."""
+def _targets(resource: Resource[Any], resolver: "Resolver[Any]") -> Iterator[object]:
+    """What its references name. The validator meets one only when an answer leads there."""
     for key in ("$ref", "$dynamicRef"):
         if isinstance(resource.contents, dict) and key in resource.contents:
             try:
-                resolver.lookup(str(resource.contents[key]))
+                yield resolver.lookup(str(resource.contents[key])).contents
             except Unresolvable:
                 raise ValueError(
                     f"its {key} {resource.contents[key]} is not in the file, and none is fetched"
                 ) from None
     for part in resource.subresources():
-        _check_references(part, resolver.in_subresource(part))
+        yield from _targets(part, resolver.in_subresource(part))
 
 
 def _why_unusable(error: Exception) -> str:
     match error:
         case OSError(strerror=str(why)):
             return why
-        case json.JSONDecodeError() | UnicodeDecodeError():
+        case json.JSONDecodeError() | UnicodeError():
             return f"it is not JSON in UTF-8 ({error})"
         case SchemaError():
             return f"it is not a valid schema ({_described(error)})"
