@@ -62,7 +62,9 @@ async def _read(stdout: trio.abc.ReceiveStream, to_client: ObjectSendStream[Sess
 
 
 def _message(line: bytearray) -> SessionMessage:
-    """The SDK refuses bytes that are not UTF-8, and the half of an emoji that JavaScript leaves when it cuts a text."""
+    with suppress(ValueError):
+        return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
+    # The SDK refuses bytes that are not UTF-8, and the half of an emoji that JavaScript leaves when it cuts a text.
     mended = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False).encode(errors="replace")
     return SessionMessage(jsonrpc_message_adapter.validate_json(mended, by_name=False))
 
