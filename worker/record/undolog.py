@@ -12,8 +12,9 @@ import fcntl
 import os
 import time
 from contextlib import ExitStack, suppress
+from typing import Annotated
 
-from msgspec import Struct, json
+from msgspec import Meta, Struct, json
 
 from moh.worker.record import states
 from moh.worker.record.states import State
@@ -33,7 +34,7 @@ class Line(Struct, frozen=True, array_like=True, tag=True):
 class Header(Line, frozen=True):
     format: int
     identity: str  # Of the project's folder.
-    roots: tuple[str, ...]  # The project, and the git folders outside it.
+    roots: Annotated[tuple[str, ...], Meta(min_length=1)]  # The project, and the git folders outside it.
     git_dirs: tuple[str, ...]
     budget: int  # How many bytes of content the turn may keep.
 
