@@ -4,15 +4,19 @@ import os
 import random
 import time
 
+SECONDS = float(os.environ.get("MOH_FUZZ_SECONDS", 0))
+
 
 def rounds(count):
     """A generator of random choices for each round."""
-    seconds = float(os.environ.get("MOH_FUZZ_SECONDS", 0))
-    if not seconds:
+    if not SECONDS:
         yield from map(random.Random, range(count))
-    deadline = time.monotonic() + seconds
+        return
+    deadline, done = time.monotonic() + SECONDS, 0
     while time.monotonic() < deadline:
         yield random.Random()
+        done += 1
+    print(f"{done:,} rounds")
 
 
 def mutate(choices, pieces, spare, edits):
