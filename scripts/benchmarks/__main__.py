@@ -33,6 +33,7 @@ GROUPS = (
     "web",
     "wrap",
     "mcp",
+    "scale",
 )
 PROGRAMS = {"bwrap": "bubblewrap", "socat": "socat", "time": "time"}
 

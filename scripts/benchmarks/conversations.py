@@ -21,7 +21,7 @@ print(sum(1 for log in pathlib.Path(sys.argv[1]).rglob("*.jsonl") for _ in map(j
 """
 
 
-def _conversation(steps):
+def conversation(steps):
     """About 4 KB a step."""
     yield UserMessage("fix the failing test")
     for n in range(steps):
@@ -32,7 +32,7 @@ def _conversation(steps):
 
 
 def _reports(bench):
-    place, count, events = bench.place(), bench.size(1000, 20), list(_conversation(STEPS))
+    place, count, events = bench.place(), bench.size(1000, 20), list(conversation(STEPS))
     state, calls = place.moh_home / "state", count * STEPS
     for _ in range(count):
         save(state, *events, project=place.project)
@@ -67,7 +67,7 @@ def _resuming(bench):
     place, steps = bench.place(), bench.size(10_000, 500) // EVENTS_A_STEP
 
     def resume(steps):
-        log = save(place.moh_home / "state", *_conversation(steps), project=place.project)
+        log = save(place.moh_home / "state", *conversation(steps), project=place.project)
         with ScriptedModel([]) as model:
             model.serve_to(place)
             done = run(place, MOH, "run", "--resume", log.id, "go on")

@@ -17,7 +17,7 @@ from tests.support import call, events
 LETTERS = [chr(ord("а") + n) for n in range(32)]  # Cyrillic, which nothing else on the screen is.
 
 
-def _wait_for(terminal, text):
+def wait_for(terminal, text):
     """Reads bytes only, since pyte would take longer than what is measured."""
     seen = b""
     while text.encode() not in seen:
@@ -34,13 +34,13 @@ def _drain(terminal, seconds):
 
 def _echo(terminal, letter):
     terminal.send(letter)
-    _wait_for(terminal, letter)
+    wait_for(terminal, letter)
 
 
 def _start(place, *flags):
     began = now()
     with closing(Terminal(place, place.argv(*flags))) as terminal:
-        _wait_for(terminal, "Normal")
+        wait_for(terminal, "Normal")
         _echo(terminal, LETTERS[0])
         return now() - began
 
@@ -48,9 +48,9 @@ def _start(place, *flags):
 def _keys(place, command):
     place.record(call("bash", command=command))
     with closing(Terminal(place, place.argv("--resume", "--allow", "bash"))) as terminal:
-        _wait_for(terminal, "Normal")
+        wait_for(terminal, "Normal")
         terminal.say("go")
-        _wait_for(terminal, "▸")
+        wait_for(terminal, "▸")
         ms = []
         for _ in range(2):
             for letter in LETTERS:
@@ -67,7 +67,7 @@ def _completion(place):
 
     def offered(keys, text):
         terminal.send(keys)
-        _wait_for(terminal, text)
+        wait_for(terminal, text)
 
     def later(before, key, text):
         terminal.send(ctrl("u") + before)
@@ -76,7 +76,7 @@ def _completion(place):
 
     last = place.files - 1
     with closing(Terminal(place, place.argv())) as terminal:
-        _wait_for(terminal, "sandboxed")
+        wait_for(terminal, "sandboxed")
         _drain(terminal, 1)  # The time that it takes to write a few words.
         first = milliseconds(partial(offered, f"@file{last}", f"file{last}.py"))
         ms = []
