@@ -5,12 +5,15 @@ Guarantees: those of `verify.py`, for each conversation in a job's output. There
 Does not: notice a job whose whole output is missing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from msgspec import Struct
 
 from moh.supervisor.audit.verify import CheckedLog, follow_chain, outline, verify
 from moh.supervisor.conversations import chain, gathered
+from moh.supervisor.conversations.events import Event
+from moh.supervisor.conversations.reading import events_of, readable_events
 
 _ENDINGS = ("done", "error", "cancelled")
 _CUT_OFF = "its run does not end here: moh was killed or is still running, or the later lines were removed"
@@ -46,8 +49,9 @@ def _conversations(output: gathered.JobOutput) -> list[_Conversation]:
 
 
 class JobsCheck:
-    def __init__(self, head: str | None) -> None:
-        self._head = head
+    def __init__(self, head: str | None, since: float | None = None) -> None:
+        self._head, self._since = head, since
+        self._old: set[str] = set()  # Files that end before `since`. They are checked too, as a run may resume them.
         self._logs: list[CheckedLog] = []
         self._hashes: set[str] = set()  # Of every line in every log.
         self._resuming: list[tuple[CheckedLog, str]] = []
@@ -57,12 +61,25 @@ class JobsCheck:
         try:
             if gathered.is_saved_log(path):
                 self._logs.append(verify(path, self._head, self._hashes.add))
+                self._note_age(path, events_of)
             elif outputs := gathered.job_outputs(path):
                 self._logs += [log for output in outputs for log in self._checked(path, output)]
+                self._note_age(path, partial(gathered.printed_events, outputs))
             else:
                 self._add_bad(path, gathered.NO_EVENTS)
         except OSError as error:
             self._add_bad(path, f"it cannot be read: {error.strerror}")
+
+    def _note_age(self, path: str, read: Callable[[str, Callable[[str], None]], Iterator[Event]]) -> None:
+        """By its events, since a file's own time is that of its download."""
+        if self._since is None:
+            return
+        is_old = False
+        for event in readable_events(path, lambda _: None, read):
+            if not (is_old := event.ts.timestamp() < self._since):
+                break
+        if is_old:
+            self._old.add(path)
 
     def add_unreadable(self, error: OSError) -> None:
         self._add_bad(error.filename, f"it cannot be read: {error.strerror}")
@@ -95,4 +112,4 @@ class JobsCheck:
         for log in self._unended:
             if log.last_hash not in resumed_from:
                 log.add_break(log.lines, _CUT_OFF)
-        return self._logs
+        return [log for log in self._logs if log.head_line or log.path not in self._old]

@@ -16,6 +16,7 @@ from moh.supervisor.audit.verify import MOST_BREAKS, CheckedLog, verify
 from moh.supervisor.conversations import gathered, layout, store
 from moh.supervisor.conversations.reading import events_of, readable_events
 from moh.supervisor.conversations.writing import json_line, valid_text
+from moh.supervisor.days import in_the_last, start_of
 from moh.supervisor.errors import UsageError
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.project import find_project
@@ -24,7 +25,7 @@ from moh.supervisor.terminal import one_line, tell
 
 def main(args: Namespace) -> int:
     head = _head(args)
-    since = int(time.time()) - args.days * 86400 if args.days else None
+    since = start_of(args.days)
     if args.folder is not None:
         return _audit_jobs(since, head, args)
     state, project = folders().state, None if args.all else find_project(args.cwd or ".")
@@ -47,18 +48,10 @@ def _audit_jobs(since: float | None, head: str | None, args: Namespace) -> int:
         )
         _list(paths, since, args)
         return 0
-    check = JobsCheck(head)
+    check = JobsCheck(head, since)
     for path in gathered.logs_under(args.folder, check.add_unreadable):
         check.add_file(path)
-    logs = check.finish()
-    old = {path for path in {log.path for log in logs} if since and _ended_before(path, since)}
-    return _report([log for log in logs if log.head_line or log.path not in old], head, args)
-
-
-def _ended_before(path: str, since: float) -> bool:
-    """By its events, since a file's own time is that of its download."""
-    events = readable_events(path, lambda _: None, gathered.gathered_events)
-    return max((event.ts.timestamp() for event in events), default=since) < since
+    return _report(check.finish(), head, args)
 
 
 def _head(args: Namespace) -> str | None:
@@ -72,7 +65,7 @@ def _head(args: Namespace) -> str | None:
 
 
 def _nothing(args: Namespace) -> str:
-    when = f" in the last {args.days * 24} hours" if args.days else ""
+    when = in_the_last(args.days)
     if args.folder is not None:
         return f"No logs under {one_line(args.folder)}{when}."
     return f"No logs{when}." if args.all else f"No logs in this project{when}. --all covers every project."

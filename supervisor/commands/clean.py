@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from moh.supervisor.clean.inventory import Kept, KeptKind, inventory
 from moh.supervisor.clean.removal import remove
 from moh.supervisor.clean.trees import disk_use
+from moh.supervisor.days import in_the_last, start_of
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox.project_lock import starts_held_back
 from moh.supervisor.settings.folders import folders
@@ -63,7 +64,7 @@ def _clean(args: Namespace) -> int:
 
 
 def _is_chosen(kept: Kept, args: Namespace) -> bool:
-    is_recent = args.days and time.time() - kept.used < args.days * 86400
+    is_recent = (since := start_of(args.days)) is not None and kept.used > since
     return not (kept.in_use or is_recent) and (args.conversations or kept.kind is not KeptKind.CONVERSATIONS)
 
 
@@ -111,7 +112,7 @@ def _plan(sizes: dict[Kept, int], chosen: dict[Kept, int], args: Namespace) -> l
     ]
     lines = ["To remove:", *rows] if rows else ["There is nothing to remove."]
     if args.days:
-        lines.append(f"What was used in the last {args.days * 24} hours stays.")
+        lines.append(f"What was used{in_the_last(args.days)} stays.")
     if any(kept.in_use for kept in sizes):
         lines.append("What a running moh uses stays.")
     if not args.conversations and any(kept.kind is KeptKind.CONVERSATIONS for kept in sizes):

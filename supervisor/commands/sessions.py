@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -15,6 +14,7 @@ from moh.supervisor.conversations.describe import Describer
 from moh.supervisor.conversations.events import PLAN, AssistantMessage, Event, SessionStart, ToolCall, UserMessage
 from moh.supervisor.conversations.reading import events_and_lines, events_of
 from moh.supervisor.conversations.writing import json_line, valid_text
+from moh.supervisor.days import in_the_last, start_of
 from moh.supervisor.errors import UsageError
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.settings.project import find_project
@@ -25,8 +25,7 @@ from moh.supervisor.usage.table import table
 def main(args: Namespace) -> int:
     state, project = folders().state, None if args.all else find_project(args.cwd or ".")
     if args.query is None:
-        since = time.time_ns() // 10**9 - args.days * 86400 if args.days else None
-        _list(store.conversations_and_commands(state, project, since), args)
+        _list(store.conversations_and_commands(state, project, start_of(args.days)), args)
         return 0
     if args.days:
         raise UsageError("--days is for the list. Leave out either it or the query.")
@@ -51,7 +50,7 @@ def _list(summaries: list[store.Summary], args: Namespace) -> None:
     if args.json:
         sys.stdout.buffer.write(json_line([structs.replace(s, path=valid_text(s.path)) for s in summaries]))
     elif not summaries:
-        none = f"No saved conversations{f' from the last {args.days * 24} hours' if args.days else ''}"
+        none = f"No saved conversations{in_the_last(args.days)}"
         print(f"{none}." if args.all else f"{none} in this project. --all lists every one.")
     else:
         rows = [["id", "updated", "project", "first message or !command"]]

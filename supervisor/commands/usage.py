@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -11,6 +10,7 @@ from moh.supervisor.conversations.events import Fallback, ModelCall, ToolResult
 from moh.supervisor.conversations.gathered import require_place
 from moh.supervisor.conversations.layout import all_logs
 from moh.supervisor.conversations.writing import json_line, valid_text
+from moh.supervisor.days import in_the_last, start_of
 from moh.supervisor.errors import UsageError
 from moh.supervisor.settings.folders import folders
 from moh.supervisor.terminal import one_line, tell
@@ -50,7 +50,7 @@ def main(args: Namespace) -> int:
             print(f"\n{report.note}")
     else:
         where = f"the logs under {one_line(args.folder)}" if args.folder else "the saved conversations"
-        print(f"No {subject} in {where}{f' in the last {args.days * 24} hours' if args.days else ''}.")
+        print(f"No {subject} in {where}{in_the_last(args.days)}.")
     return 0
 
 
@@ -63,4 +63,4 @@ def _entries(
 
     top = args.folder or all_logs(folders().state)
     if os.path.exists(top):
-        yield from ledger.entries(top, kinds, int(time.time()) - args.days * 86400 if args.days else None, skip)
+        yield from ledger.entries(top, kinds, start_of(args.days), skip)

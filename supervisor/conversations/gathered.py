@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from moh.supervisor.conversations import chain, layout
 from moh.supervisor.conversations.events import Event
-from moh.supervisor.conversations.reading import LONGEST_LINE, decoded, events_and_lines, refuse, unreadable_as_failure
+from moh.supervisor.conversations.reading import LONGEST_LINE, decoded, events_of, refuse, unreadable_as_failure
 from moh.supervisor.errors import UsageError
 
 NO_EVENTS = "it holds no whole event of moh's"
@@ -83,17 +83,18 @@ def is_saved_log(path: str) -> bool:
         return b'"id":"%s"' % os.fsencode(layout.id_of(path)) in file.readline(4096)
 
 
+def printed_events(outputs: list[JobOutput], path: str, on_damage: Callable[[str], None]) -> Iterator[Event]:
+    return (event for output in outputs for event, _ in decoded(output.events, path, on_damage))
+
+
 def gathered_events(path: str, on_damage: Callable[[str], None] = refuse) -> Iterator[Event]:
     with unreadable_as_failure(path):
-        if is_saved_log(path):
-            parts = [events_and_lines(path, on_damage)]
-        else:
-            parts = [decoded(output.events, path, on_damage) for output in job_outputs(path)]
-    event = None
-    for part in parts:
-        for event, _ in part:
-            yield event
-    if event is None:
+        read = events_of if is_saved_log(path) else partial(printed_events, job_outputs(path))
+    events = read(path, on_damage)
+    if first := next(events, None):
+        yield first
+        yield from events
+    else:
         on_damage(f"{path}: {NO_EVENTS}.")
 
 
