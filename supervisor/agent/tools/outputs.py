@@ -8,7 +8,9 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from heapq import merge
+from itertools import groupby, islice
+from operator import itemgetter
 
 from moh.supervisor.conversations.truncation import KEPT, MAX_WHOLE
 from moh.supervisor.sandbox.command import RunningCommand
@@ -17,9 +19,11 @@ _SHARE_OF_SCRATCH = 16  # Saved outputs count toward the limit on scratch space,
 _MAX_ERRORS = 10
 _LINE = 300  # Bytes that are shown of an error's line, and the most that is dropped to cut between lines.
 # How compilers, linkers and test runners mark an error. The bare word is also in flags, file names and quoted code.
-_ERROR = re.compile(
-    rb"(?:error|Error|Exception|fatal|panic)(?:\[\w+\]| [A-Z]+\d+)?: |undefined reference"
-    rb"|(?:ERROR(?<!\wERROR)|FAIL(?<!\wFAIL)(?:ED)?|FATAL(?<!\wFATAL))\b"
+# `re` finds a pattern that begins with a fixed word ten times faster than a choice between words.
+_ERRORS = (
+    *(rb"%b(?:\[\w+\]| [A-Z]+\d+)?: " % word for word in (b"error", b"Error", b"Exception", b"fatal", b"panic")),
+    *(rb"%b(?<!\w%b)\b" % (word, word) for word in (b"ERROR", b"FAIL", b"FAILED", b"FATAL")),
+    rb"undefined reference",
 )
 
 
@@ -34,15 +38,21 @@ def _gap(whole: bytearray) -> tuple[int, int]:
     return whole.rfind(b"\n", start - _LINE, start) + 1 or start, whole.find(b"\n", end - 1, end + _LINE) + 1 or end
 
 
+def _matches(pattern: bytes, whole: bytearray, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Of each line that matches, where it starts and where its first match does."""
+    while found := re.compile(pattern).search(whole, start, end):
+        yield whole.rfind(b"\n", 0, found.start()) + 1, found.start()
+        start = whole.find(b"\n", found.end()) + 1 or end
+
+
 def _errors(whole: bytearray, start: int, end: int) -> Iterator[str]:
     """The lines between these offsets that look like errors, numbered as `read` does."""
-    while found := _ERROR.search(whole, start, end):
-        first = whole.rfind(b"\n", 0, found.start()) + 1
+    matches = merge(*(_matches(pattern, whole, start, end) for pattern in _ERRORS))
+    for first, in_line in groupby(matches, key=itemgetter(0)):
         number = whole.count(b"\n", 0, first) + 1
-        first = max(first, found.start() - _LINE // 2)
-        line = whole[first : first + _LINE].partition(b"\n")[0]
+        shown = max(first, next(in_line)[1] - _LINE // 2)
+        line = whole[shown : shown + _LINE].partition(b"\n")[0]
         yield f"{number}\t{line.decode(errors='ignore')}"
-        start = whole.find(b"\n", found.end()) + 1 or end
 
 
 class Outputs:

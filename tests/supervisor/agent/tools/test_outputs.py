@@ -80,6 +80,13 @@ def test_output_is_cut_between_lines_unless_they_are_long(place):
     assert long.count("0") > 29_000
 
 
+def test_no_character_is_cut_in_two_and_other_bytes_are_saved_as_they_are(place):
+    command = r"printf 'a\377'; printf '€%.0s' {1..20000}; printf z"
+    cut, same = outputs(place, [bash(command), bash(f"({command}) | cmp - $TMPDIR/output-*; echo $?")], "--allow=bash")
+    head, *_, tail = cut.splitlines()
+    assert (head, tail, same) == ("a\ufffd" + "€" * 4999, "€" * 5000 + "z", "0\n")
+
+
 def test_a_folder_of_new_files_does_not_crowd_out_the_others(place):
     command = "mkdir -p build/obj/{a,b} src; touch build/obj/{a,b}/{1..15}.o src/made.{c,h} z"
     (told,) = outputs(place, [bash(command)], "--allow", "bash")
