@@ -10,14 +10,16 @@ from codecs import getincrementaldecoder
 
 _LONGEST = 4096  # Of a sequence that is kept until its end comes.
 _STRING = r"\x1b[\]PX^_][^\x07\x1b]*+"
+_CELLS = r"\[[0-9;:]*+[@A-GHIJKLMPSTXZ`abdefm]"  # Colours, moving and erasing: most of what programs send.
 _CONTROL = re.compile(
-    rf"(?P<unfinished>(?:{_STRING}\x1b?|\x1b\[[ -?]*+|\x1b[ -/]*+)\Z)"
+    rf"(?=[\x00-\x1f\x7f-\x9f])(?!\x1b{_CELLS})"  # Those pass as text does, which is several times faster.
+    rf"(?:(?P<unfinished>(?:{_STRING}\x1b?|\x1b\[[ -?]*+|\x1b[ -/]*+)\Z)"
     rf"|{_STRING}(?:\x07|\x1b\\)?|\x1b\[[ -?]*+[@-~]?|\x1b[ -/]*+[0-~]?"
-    r"|[\x00-\x06\x10-\x1f\x7f-\x9f]"  # All but the bell, those that move the cursor, and the two shifts.
+    r"|[\x00-\x06\x10-\x1f\x7f-\x9f])"  # All but the bell, those that move the cursor, and the two shifts.
 )
 _TEXT, _END = r"[^\x00-\x1f\x7f-\x9f]*", r"(?:\x07|\x1b\\)"
 _DRAWING = re.compile(
-    r"\x1b(?:\[[0-9;:]*[@A-GHIJKLMPSTXZ`abdefm]|\[[su]|[78DEM]|[()][0B]"
+    r"\x1b(?:\[[su]|[78DEM]|[()][0B]"
     rf"|\]8;[\w=:-]*;(?:https?://{_TEXT})?{_END}|\]133;[A-D]{_END})"
 )
 # The cursor's place, the terminal's kind, version, size and colours, and which modes it has.

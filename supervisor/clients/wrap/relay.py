@@ -148,7 +148,7 @@ class Relay:
             while True:
                 await trio.lowlevel.wait_readable(master)
                 with suppress(BlockingIOError):
-                    await self._person.show(os.read(master, _CHUNK))
+                    await self._person.show(_read_waiting(master))
 
     async def _follow_stops(self, master: int) -> None:
         with suppress(*_GONE):
@@ -160,6 +160,15 @@ class Relay:
                     await self._person.show(os.read(master, _CHUNK))
                 await self._person.suspend()
                 self._let_run(master)
+
+
+def _read_waiting(master: int) -> bytes:
+    """A terminal gives 4 KB at a time, and showing so little costs more than filtering it."""
+    data = os.read(master, _CHUNK)
+    with suppress(OSError):  # The next read tells of it again.
+        while len(data) < _CHUNK and (more := os.read(master, _CHUNK)):
+            data += more
+    return data
 
 
 def _copy_size(master: int) -> None:
