@@ -1,5 +1,9 @@
 """From a request to the step that does it. Those with libraries that are slow to import load on first use."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from moh.worker.process.runner import StepContext
 from moh.worker.protocol.steps import (
     ChangeFile,
@@ -21,6 +25,17 @@ from moh.worker.steps.failure import StepFailure
 from moh.worker.steps.scratch import as_mounted
 
 start_ripgrep = ripgrep.start
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """What an import makes is there to stay, and looking for garbage in it takes a sixth of its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def perform(context: StepContext, request: StepRequest) -> StepReply | None:
@@ -45,12 +60,14 @@ def perform(context: StepContext, request: StepRequest) -> StepReply | None:
 
                 return fetch(request.url)
             case StartBrowser():
-                from moh.worker.steps.browser.serve import serve
+                with _collector_paused():
+                    from moh.worker.steps.browser.serve import serve
 
                 serve(context.channel, request.chromium)
                 return None
             case StartServer():
-                from moh.worker.steps.mcp.serve import serve as serve_mcp
+                with _collector_paused():
+                    from moh.worker.steps.mcp.serve import serve as serve_mcp
 
                 serve_mcp(context.channel, request)
                 return None

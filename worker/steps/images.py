@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -20,6 +20,18 @@ _MediaType = Literal["image/png", "image/jpeg"]
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", module="PIL")  # They would show in the next command's output.
 warnings.simplefilter("error", Image.DecompressionBombWarning)
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Bounded(io.BytesIO):
+    def write(self, data: Any, /) -> int:
+        size = super().write(data)
+        if self.tell() > MAX_BYTES:
+            raise _TooLarge
+        return size
 
 
 def fitted(file: BinaryIO) -> Picture:
@@ -46,7 +58,7 @@ def _fitted(image: Image.Image) -> Picture:
     ImageOps.exif_transpose(image, in_place=True)
     image.info.clear()
     media_type: _MediaType = "image/jpeg" if is_photo else "image/png"
-    while len(content := _encoded(image, media_type)) > MAX_BYTES:
+    while not (content := _encoded(image, media_type)):
         if media_type == "image/jpeg":
             side = max(image.size) * 3 // 4
             image.thumbnail((side, side), Image.Resampling.LANCZOS)
@@ -61,12 +73,16 @@ def _in_full_colour(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _encoded(image: Image.Image, media_type: _MediaType) -> bytes:
-    encoded = io.BytesIO()
-    if media_type == "image/png":
-        image.save(encoded, "PNG")
-    else:
-        paper = Image.new("RGB", image.size, "white")
-        paper.paste(image, mask=image if image.mode == "RGBA" else None)
-        paper.save(encoded, "JPEG", quality=85)
+def _encoded(image: Image.Image, media_type: _MediaType) -> bytes | None:
+    """None as soon as it is too large."""
+    encoded = _Bounded()
+    try:
+        if media_type == "image/png":
+            image.save(encoded, "PNG")
+        else:
+            paper = Image.new("RGB", image.size, "white")
+            paper.paste(image, mask=image if image.mode == "RGBA" else None)
+            paper.save(encoded, "JPEG", quality=85)
+    except _TooLarge:
+        return None
     return encoded.getvalue()
