@@ -3,20 +3,23 @@
 import os
 import re
 import sys
-import unicodedata
 from contextlib import suppress
 
-_NOT_PLAIN = re.compile(r"[^\x20-\x7e\n\t]")
+_NOT_PLAIN = re.compile(r"[^\x20-\x7e\n\t]+")
 # Characters that print as nothing, though Unicode files them under letters, marks or symbols.
 _BLANK = "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 _last_lines: list[str] = []
 
 
+def _can_be_seen(text: str) -> bool:
+    """Not printable is all that Unicode files under "other" or "separator", but for the space."""
+    return text.isprintable() and not re.search(_BLANK, text)
+
+
 def _shown(found: re.Match[str]) -> str:
-    char = found[0]
-    if unicodedata.category(char)[0] in "CZ" or re.match(_BLANK, char):
-        return char.encode("unicode_escape").decode()
-    return char
+    if _can_be_seen(found[0]):
+        return found[0]
+    return "".join(char if _can_be_seen(char) else char.encode("unicode_escape").decode() for char in found[0])
 
 
 def visible(text: str) -> str:
