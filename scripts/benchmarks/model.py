@@ -39,15 +39,15 @@ class _Connection(StreamRequestHandler):
 class ScriptedModel(ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, calls, protocol="openai-compat"):
-        """`calls` are pairs of a tool's name and its arguments."""
+    def __init__(self, calls, protocol="openai-compat", last="done"):
+        """`calls` are pairs of a tool's name and its arguments. `last` is the text of the last reply."""
         super().__init__(("127.0.0.1", 0), _Connection)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/v1"
         self.asked = []  # When each request came, in milliseconds.
         self.request = b"{}"  # The latest.
         made = [(f"{_ID.decode()}{n}", name, json.dumps(arguments)) for n, (name, arguments) in enumerate(calls)]
         self._replies = [_response(protocol, Said("", (call,), None)) for call in made]
-        self._replies.append(_response(protocol, Said("done", (), None)))
+        self._replies.append(_response(protocol, Said(last, (), None)))
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, daemon=True).start()

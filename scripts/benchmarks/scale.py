@@ -16,6 +16,7 @@ from PIL import Image
 from moh.supervisor.conversations.events import Done
 from scripts.benchmarks import conversations, interface, projects
 from scripts.benchmarks.harness import now, run
+from scripts.benchmarks.model import ScriptedModel
 from scripts.benchmarks.report import Row, times
 from tests.supervisor.clients.acp.editor import Editor
 from tests.supervisor.clients.interface.terminal import ENTER, Terminal, paste
@@ -27,6 +28,7 @@ ALLOW = "--allow=bash", "--allow=write", "--allow=mcp"
 KEY = {"ANTHROPIC_API_KEY": "sk-ant-Zq81mPw04LxT7vBn52Ks"}  # So that all output is searched for one.
 LINE = "src/package/module.py:120: a line of a build's output, 64 bytes\n"
 COLOURED = "\x1b[1m\x1b[32m   Compiling\x1b[0m \x1b[36mpackage\x1b[0m v1.2.3 (/src/package)\n"
+MARKDOWN = "Some **Markdown** and `code`.\n\n- An item\n\n```python\nx = f(1)\n```\n\n"
 END = "Finis."
 
 
@@ -86,12 +88,6 @@ def _changes(place, count):
     return Turn([call("bash", command="sed -i '1s/$/./' src/*/*/*")], 1)
 
 
-def _answer(place, kilobytes):
-    part = "Some **Markdown** and `code`.\n\n- An item\n\n```python\nx = f(1)\n```\n\n"
-    text = part * ((kilobytes << 10) // len(part))
-    return Turn([{"reasoning": text, "text": text, **call("bash", command="true")}], 1)
-
-
 def _subagents(place, count):
     tasks = [call("task", description="look", prompt=f"part {n}.") for n in range(count)]
     work = [*[call("bash", command="ls")] * 5, {"text": "Nothing."}]
@@ -124,7 +120,6 @@ TURNS = {
     "{:,} MB of output": (partial(_output, LINE), 2),
     "{:,} MB of coloured output": (partial(_output, COLOURED), 2),
     "a step that changes {:,} files": (_changes, 100),
-    "a reply of {:,} KB": (_answer, 5),
     "{:,} subagents": (_subagents, 3),
     "{:,} MCP tools": (_mcp_tools, 50),
     "an MCP result of {:,} MB": (_mcp_result, 1),
@@ -181,6 +176,17 @@ def _turn(make, place, size):
         return ms
 
     return lambda: {name: checked(client) for name, client in CLIENTS.items()}
+
+
+def _streaming(place, kilobytes):
+    text = MARKDOWN * ((kilobytes << 10) // len(MARKDOWN)) + END
+
+    def streamed():
+        with ScriptedModel([], last=text) as model:
+            model.serve_to(place)
+            return {name: client(place, "go") for name, client in CLIENTS.items()}
+
+    return streamed
 
 
 def _commands(place, says):
@@ -259,6 +265,7 @@ def _passing_output(line, place, megabytes):
 
 
 FEATURES = {what: (partial(_turn, make), size) for what, (make, size) in TURNS.items()} | {
+    "a streamed reply of {:,} KB": (_streaming, 5),
     "a turn that changed {:,} files": (_going_back, 100),
     "{:,} turns with changes": (_many_turns, 10),
     "{:,} logs": (_logs, 20),

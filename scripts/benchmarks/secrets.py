@@ -55,11 +55,11 @@ def _large(blocks, request):
 def measure(bench):
     place, blocks, count = bench.place(), bench.size(128, 16), bench.size(500, 50)
     moh = MOH, "exec", "--allow=bash"
-    with_secret = *moh, "--secret=TOKEN=api.test", "--"
+    with_secret = *moh, "--secret=TOKEN=api.test"
 
-    def figures(host, namespaces):
+    def figures(host, namespaces, *flags):
         client = sys.executable, place.write("client.py", CLIENT), host, blocks * len(BLOCK), count
-        return json.loads(run(place, *with_secret, *client, namespaces=namespaces).stdout)
+        return json.loads(run(place, *with_secret, *flags, "--", *client, namespaces=namespaces).stdout)
 
     with contextmanager(net.__wrapped__)(place.root) as network:
         Hosts(network, place).serve({"/": "small", "/large": partial(_large, blocks)}, "api.test", "open.test")
@@ -69,6 +69,13 @@ def measure(bench):
                 target, unit = TARGETS.get(name, (None, "ms"))
                 yield Row(f"{name}, {mechanism}", taken["api.test"][name], "not through the edge", direct, target, unit)
 
-    starts = {"with": (*with_secret, "true"), "without": (*moh, "--", "true")}
+        more = {f"TOKEN{n}": os.urandom(20).hex() for n in range(9)}
+        place.env |= more
+        flags = {"ten": [f"--secret={name}=api.test" for name in more], "one": []}
+        taken = bench.in_turns({key: partial(figures, "api.test", True, *each) for key, each in flags.items()}, 3)
+        for name, (target, unit) in TARGETS.items():
+            yield Row(f"{name}, with ten secrets", taken["ten"][name], "with one", taken["one"][name], target, unit)
+
+    starts = {"with": (*with_secret, "--", "true"), "without": (*moh, "--", "true")}
     taken = bench.in_turns({name: lambda argv=argv: run(place, *argv).ms for name, argv in starts.items()}, 15)
     yield Row("`moh exec true` with a secret", taken["with"], "with none", taken["without"])
