@@ -67,6 +67,10 @@ class Fence(Struct, frozen=True):
         in_project = within(path, self.project)
         return in_project and (path.lower().endswith("/moh.json") or nested_git_obeys(path[len(self.project) :]))
 
+    def who_obeys(self, path: str) -> str:
+        """In words, for a path that it protects."""
+        return "another program" if self.settings_root(path) else "git or moh"
+
     def settings_root(self, path: str) -> str | None:
         """The file or folder of an editor's, a hook manager's or an agent's settings that this path is, or lies in."""
         if not within(path, self.project):

@@ -27,7 +27,7 @@ _DOING = {"read": "reading", "write": "writing", "edit": "editing"}
 _USES = {"read": Use.READ, "write": Use.WRITE, "edit": Use.EDIT}
 _WHY = {
     Cause.OUTSIDE: "is outside the project",
-    Cause.PROTECTED: "changes what git or moh obeys",
+    Cause.PROTECTED: "changes what {who} obeys",
     Cause.UNREADABLE: "can destroy a file that may not be read",
 }
 
@@ -58,8 +58,9 @@ class FileJudge:
         denial = self._policy.denial(_USES[tool], file, Actor.SHELL_REDIRECT if redirect else Actor.TOOL)
         if denial and denial.rule and denial.cause is Cause.RULE:
             return by_rule(denial.rule, subject)
+        why = denial and _WHY[denial.cause].format(who=self._fence.who_obeys(path))
         if denial and self._level is Level.YOLO:
-            return Verdict(Decision.DENY, None, "limit", f"{subject} {_WHY[denial.cause]}, and YOLO asks nothing")
+            return Verdict(Decision.DENY, None, "limit", f"{subject} {why}, and YOLO asks nothing")
         if self._level is Level.YOLO:
             return by_level(self._level, subject)
         if tool != "read" and within(path, self._fence.private_home) and not covered and self._level is Level.NORMAL:
@@ -77,7 +78,7 @@ class FileJudge:
 
         grants = (FileAccess(tool, path),)
         if denial and tool != "read":
-            reason = f"{subject} {_WHY[denial.cause]}, which is asked about every time"
+            reason = f"{subject} {why}, which is asked about every time"
             return Verdict(Decision.ASK, None, "limit", reason, grants=grants)
 
         rule = self._policy.rules.winner([], tool, path)

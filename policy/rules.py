@@ -171,8 +171,8 @@ def check_rule(rule: Rule, fence: Fence) -> None:
         )
     if fence.protects(folder) and not any(within(git_dir, folder) for git_dir in fence.git_dirs):
         raise BadRule(
-            f"bad rule {rule.text!r}: git or moh obeys that path, so a write to it is asked about every time;"
-            " remove the rule"
+            f"bad rule {rule.text!r}: {fence.who_obeys(folder)} obeys that path, so a write to it is asked about every"
+            " time; remove the rule"
         )
 
 

@@ -141,3 +141,16 @@ def test_bash_completes_commands_flags_pages_and_folders(place):
     for typed in cases:
         script += f'COMP_WORDS=(moh {typed}); COMP_CWORD={len(typed.split())}; _shtab_moh; echo "${{COMPREPLY[@]}}"\n'
     assert subprocess.run(["bash"], input=script, capture_output=True, text=True).stdout.split() == [*cases.values()]
+
+
+@pytest.mark.parametrize(
+    ("path", "who"),
+    [
+        (".vscode/tasks.json", "another program"),
+        (".claude/settings.json", "another program"),
+        ("moh.json", "git or moh"),
+    ],
+)
+def test_a_protected_file_is_put_down_to_whoever_obeys_it(place, path, who):
+    assert f"changes what {who} obeys" in place.moh("check", f"write:{path}").stdout
+    assert f"{who} obeys that path" in place.moh("check", "--allow", f"write:{path}", "read:a").stderr

@@ -330,7 +330,7 @@ class FileGuard:
                 return Denied(f"{doing}: it would destroy what {rule.text} ({rule.source}) keeps unread", _REQUEST_IT)
             return Denied(f"{doing}: denied by {rule.text} ({rule.source})", f"only {rule.keeper} can change that rule")
         if denial.cause is Cause.PROTECTED:
-            who = "another program" if self.policy.fence.settings_root(path) else "git or moh"
+            who = self.policy.fence.who_obeys(path)
             return Denied(f"{doing}: protected, as {who} obeys it outside the sandbox", _REQUEST_IT)
         if _NOT_WORTH_TELLING.search(path):
             return failure(errno.EACCES)
