@@ -1,4 +1,4 @@
-"""A turn with nobody to ask. stdout is the events as JSON lines; stderr is for people."""
+"""A turn with nobody to ask. stdout is the events as JSON lines, unless it is a terminal; stderr is for people."""
 
 import fcntl
 import os
@@ -45,6 +45,7 @@ class Headless(Client):
     def __init__(self, *, prints_events: bool) -> None:
         self._describer, self._prints_events = Describer(), prints_events
         self.first_refusal: str | None = None
+        self.told_answer = False  # The last reply is on stderr, and is the answer. A plan comes in a call.
 
     async def answer(self, question: Question) -> Answer:
         return No("no one to ask in a headless run")
@@ -59,8 +60,10 @@ class Headless(Client):
         self.describe(event)
 
     def describe(self, event: Event) -> None:
-        if isinstance(event, AssistantMessage) and event.text.strip() and not event.agent:
-            tell(indent(event.text.strip(), "  "))  # So that a reply cannot pose as one of moh's lines.
+        if isinstance(event, AssistantMessage) and not event.agent:
+            self.told_answer = not event.calls
+            if text := event.text.strip():
+                tell(indent(text, "  "))  # So that a reply cannot pose as one of moh's lines.
         elif description := self._describer.describe(event):
             tell(description)
 
@@ -85,7 +88,8 @@ def _has_unread_input() -> bool:
 
 
 def run_turn(setup: SandboxSetup, flags: RunFlags) -> int:
-    client, answer = Headless(prints_events=flags.destination != 1), None
+    destination = flags.destination or (1 if os.isatty(1) else None)
+    client, answer = Headless(prints_events=destination != 1 and not os.isatty(1)), None
 
     async def turn() -> int:
         nonlocal answer
@@ -98,8 +102,13 @@ def run_turn(setup: SandboxSetup, flags: RunFlags) -> int:
     try:
         code = run_until_signal(turn)
     finally:
-        _deliver(flags.destination, answer if code == 0 else None)
+        if not (client.told_answer and _is_stderrs_terminal(destination)):
+            _deliver(destination, answer if code == 0 else None)
     return code
+
+
+def _is_stderrs_terminal(destination: AnswerFile | int | None) -> bool:
+    return isinstance(destination, int) and os.isatty(2) and os.path.sameopenfile(destination, 2)
 
 
 async def _answer(setup: SandboxSetup, flags: RunFlags, client: Headless) -> str | None:

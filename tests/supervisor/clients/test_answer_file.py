@@ -5,11 +5,13 @@
 import os
 import subprocess
 import time
+from contextlib import closing
 
 import pytest
 
 from tests.endpoint import endpoint, says  # noqa: F401
 from tests.supervisor.agent.tools.using import bash, reply, sleepers
+from tests.supervisor.clients.interface.terminal import Terminal
 from tests.supervisor.providers.streams import Said
 from tests.support import call, events
 
@@ -148,3 +150,22 @@ def test_a_given_descriptor_and_a_device_are_written_to(place):
     assert os.read(master, 100) == b"a\\x1b[2J\r\n"
     os.close(master)
     os.close(terminal)
+
+
+@pytest.mark.parametrize(
+    ("rest", "replies", "has_events"),
+    [
+        ("", [{"text": "forty-two"}], False),
+        ("--output -", [{"text": "forty-two"}], False),
+        ("--output answer", [{"text": "forty-two"}], False),
+        ("2>/dev/null", [{"text": "forty-two"}], False),
+        ("--plan", [{"text": "Here it is.", **call("plan", text="forty-two")}], False),
+        ("2>/dev/null | cat", [{"text": "forty-two"}], True),
+    ],
+)
+def test_a_terminal_gets_the_answer_once_and_only_a_pipe_gets_events(place, rest, replies, has_events):
+    place.record(*replies)
+    with closing(Terminal(place, ["sh", "-c", f'"$@" {rest}', "sh", *place.argv("run", "go")], 2000)) as terminal:
+        assert terminal.ended() == 0
+        assert terminal.everything.count("forty-two") == 1
+        assert ('"session_start"' in terminal.everything) == has_events
