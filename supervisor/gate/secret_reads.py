@@ -5,6 +5,7 @@ command under `inspect` stays under it. A search, a tool and a command with nobo
 """
 
 import os
+import shlex
 
 from moh.policy import secret_files
 from moh.policy.actions import FileAccess, PathFact, ShellCommand
@@ -37,11 +38,24 @@ async def approve_secret_read(approver: Approver, step: Step, attempt: Attempt) 
                     try:
                         with step.timer_paused():
                             await approver.approve_running(step, command, lambda _: question)
-                    except (Refused, LogFailure):
+                    except (Refused, LogFailure) as refusal:
                         answers.refused.update(files)
+                        if approver.attended:
+                            step.explain(f"The command was not allowed to {question.effect}. Refused: {refusal}")
                     else:
                         answers.opened.update(files)
     return path in answers.opened or _decision(approver, path) is Decision.ALLOW
+
+
+def unasked_block(approver: Approver, step: Step, attempt: Attempt) -> tuple[str, str] | None:
+    """What was kept from the step, and its remedy. None if the person said no, as their answer has told all."""
+    path = attempt.subject
+    if approver.attended and path in approver.secret_answers(step).refused:
+        return None
+    remedy = f"the person's yes, or --allow {shlex.quote(secret_files.rule_for(path, approver.policy.fence.project))}"
+    if attempt.kind == "search":
+        return f"searching {path}: skipped, as it may hold secrets", f"name the file to get {remedy}"
+    return f"reading {path}: it may hold secrets", f"it needs {remedy}"
 
 
 def _all_secret_files(project: str) -> list[str]:

@@ -22,6 +22,7 @@ from moh.supervisor.conversations.log import LogFailure
 from moh.supervisor.gate import effects
 from moh.supervisor.gate.approval import Annotate, Approver, Refused
 from moh.supervisor.gate.client import Client, Question
+from moh.supervisor.gate.secret_reads import unasked_block
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Jail
@@ -171,7 +172,15 @@ class Monitor:
         if attempt.is_protected:
             return Permit(attempt.id, await effects.approve_protected(self._approver, step, attempt))
         effect = effects.of_attempt(self._approver, attempt)
-        return Permit(attempt.id, not step.is_unknown and await effects.approve_effect(self._approver, step, effect))
+        if not step.is_unknown and await effects.approve_effect(self._approver, step, effect):
+            return Permit(attempt.id, allowed=True)
+        return self._refuse(step, attempt)
+
+    def _refuse(self, step: Step, attempt: Attempt) -> Permit:
+        """The jail reports what it blocked, but for a secret file: only this side knows if the person was asked."""
+        if attempt.is_secret and (block := unasked_block(self._approver, step, attempt)):
+            self.blocked(step, *block)
+        return Permit(attempt.id, allowed=False)
 
     async def _passes_inspect(self, step: Step, action: Connect, *, own_server: bool = False) -> bool:
         if not step.is_inspected or self._is_named(action, own_server=own_server):

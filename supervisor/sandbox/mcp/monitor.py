@@ -45,10 +45,10 @@ class ServerMonitor(Monitor):
             self._tell(step, what, remedy)
 
     async def attempt(self, step: Step, attempt: Attempt) -> Permit:
-        """For a secret or protected file. The jail itself reports what it blocked."""
+        """For a secret or protected file."""
         if attempt.is_dropped:  # It waits to be ended.
             return await super().attempt(step, attempt)
-        return Permit(attempt.id, allowed=False)
+        return self._refuse(step, attempt)
 
     def listening(self, jail: Jail, step: Step, report: Listening) -> None:
         """Its ports are opened to nobody else."""

@@ -6,17 +6,16 @@ link, or through a descriptor after the file has lost its name. The supervisor s
 
 import errno
 import os
-import shlex
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
 from moh.policy.fence import within
-from moh.policy.secret_files import is_told_by_content, rule_for
+from moh.policy.secret_files import is_told_by_content
 from moh.worker.broker.attempts import UNSENT, wait_for_gate
 from moh.worker.broker.files.hardlinks import has_other_names
 from moh.worker.broker.files.lookup import Resolved
-from moh.worker.broker.syscall import Denied, Syscall, failure
+from moh.worker.broker.syscall import Syscall, failure
 from moh.worker.broker.uplink import Uplink
 from moh.worker.confine import kernel
 from moh.worker.process.processes import Runners
@@ -28,7 +27,7 @@ _SEARCHERS = ("grep", "rg", "ag", "ugrep")
 
 class SecretReads:
     def __init__(self, plan: Plan, uplink: Uplink, runners: Runners) -> None:
-        self._project, self._uplink, self._runners = plan.fence.project, uplink, runners
+        self._uplink, self._runners = uplink, runners
         self._answers: dict[int, dict[tuple[str, bool], bool]] = {}  # By runner; then by path, and whether it searches.
         self._names: dict[kernel.Identity, str] = {}  # Of every file that has been secret in this jail.
         self.guard(plan.secret_files)
@@ -80,10 +79,7 @@ class SecretReads:
             attempt = Attempt(UNSENT, runner, "search" if is_search else "read", path, is_secret=True)
             raise wait_for_gate(self._uplink, attempt, lambda answer: answers.update({(path, is_search): answer}))
         if not allowed:
-            remedy = f"the person's yes, or --allow {shlex.quote(rule_for(path, self._project))}"
-            if is_search:
-                raise Denied(f"searching {path}: skipped, as it may hold secrets", f"name the file to get {remedy}")
-            raise Denied(f"reading {path}: it may hold secrets", f"it needs {remedy}")
+            raise failure(errno.EACCES)  # The supervisor has said why.
 
 
 def _comes_across(call: Syscall, path: str) -> bool:

@@ -126,3 +126,18 @@ def test_a_rewind_keeps_what_was_saved(place, start):
     assert "rules dropped" not in terminal.text
     terminal.say(ctrl("u") + "/rules")
     terminal.see("allow  write:src/**  (saved)")
+
+
+def test_a_no_to_a_secret_file_is_told_once_and_the_model_hears_why(place, start):
+    place.write(".env", "A=hunter2")
+    place.record(call("bash", command="cat .env; true"))
+    terminal = start("--allow", "bash", columns=200)
+    terminal.say("go")
+    terminal.asked("read .env")
+    terminal.say("\tuse the sample")
+    terminal.finished()
+    [refusal] = [row for row in terminal.rows if row.startswith("✕")]
+    assert refusal.startswith(f"✕ denied read · {place.project}/.env · the person said no")
+    [result] = terminal.events("tool_result")
+    assert "use the sample" in result["output"] and "Permission denied" in result["output"]
+    assert "person's yes" not in terminal.everything + result["output"]
