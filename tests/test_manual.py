@@ -98,3 +98,8 @@ def test_an_unknown_page_is_wrong_use(place, page):
     done = place.moh("manual", page)
     assert (done.returncode, done.stdout) == (2, "")
     assert "Its pages are: getting-started, keys" in done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_reader_shows_no_link_target(page):
+    assert "](" not in pages.without_links(page)

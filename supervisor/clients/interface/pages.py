@@ -1,5 +1,6 @@
 """The manual's pages, which are the files of docs/."""
 
+import re
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from moh.supervisor.errors import UsageError
 
 _FOLDER = Path(__file__).parents[3] / "docs"
 _FIRST = ("getting-started", "keys", "permissions", "configuration", "models")
+_LINK = re.compile(r"\[([^][]+)\]\((?:([a-z-]+)\.md)?(?:#[\w-]+)?\)")
 
 
 def names() -> list[str]:
@@ -26,6 +28,17 @@ def find(query: str) -> str:
 
 def text(name: str) -> str:
     return (_FOLDER / f"{name}.md").read_text(encoding="utf-8")
+
+
+def without_links(name: str) -> str:
+    """For the reader, where no link can be followed. A link to another page names it, unless its words do."""
+
+    def spelled(link: re.Match[str]) -> str:
+        words, page = link.groups()
+        is_named = not page or page.replace("-", " ").removesuffix("s") in " ".join(words.lower().split())
+        return words if is_named else f"{words} (see {page})"
+
+    return _LINK.sub(spelled, text(name))
 
 
 def heading(name: str) -> str:

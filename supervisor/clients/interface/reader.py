@@ -59,7 +59,10 @@ class Reader(View):
 
 
 def manual(page: str, close: Callable[[View], None]) -> Reader:
-    return Reader(pages.names(), page, lambda name, width: markdown_rows(pages.text(name), min(width, 120)), close)
+    def render(name: str, width: int) -> list[Row]:
+        return markdown_rows(pages.without_links(name), min(width, 120))
+
+    return Reader(pages.names(), page, render, close)
 
 
 def show_manual(page: str) -> int:
