@@ -13,8 +13,12 @@ from moh.supervisor.conversations.events import (
     Contacted,
     Event,
     FilesChanged,
+    LevelChanged,
+    ModelCall,
+    Notice,
     PermissionDenied,
     PermissionGranted,
+    PlanningChanged,
     ProgramStarted,
     SessionStart,
     ToolCall,
@@ -52,8 +56,9 @@ class AuditedRun(Struct, rename="camel"):
     cwd: str | None
     commit: str | None
     level: str
-    model: str | None
+    model: str | None  # The one that it began with.
     resumed: bool
+    models: list[str] = []  # Those that it called, which /model or a fallback may have chosen.
     entries: list[AuditEntry] = []
 
 
@@ -65,7 +70,7 @@ def _key(run: AuditedRun) -> _RunKey:
 
 
 def _fullness(run: AuditedRun) -> int:
-    return sum(2 if entry.status else 1 for entry in run.entries)
+    return len(run.models) + sum(2 if entry.status else 1 for entry in run.entries)
 
 
 class _Step(Struct):
@@ -83,11 +88,12 @@ class Trail:
         self._runs: list[AuditedRun] = []
         self._steps: dict[str | None, _Step] = {}  # The present run's, by call id.
         self._step_count = 0
+        self._active: set[_RunKey] = set()  # The others were only opened and left.
         self._undos: dict[str, _RunKey] = {}  # Several runs may tell of one. It is listed with the first.
 
     def runs(self, since: float | None) -> list[AuditedRun]:
         """Oldest first. `since` is a Unix time. Of the copies of a run, the fullest is taken."""
-        fullest = {_key(run): run for run in sorted(self._runs, key=_fullness)}
+        fullest = {_key(run): run for run in sorted(self._runs, key=_fullness) if _key(run) in self._active}
         runs = sorted(fullest.values(), key=lambda run: run.ts)
         if since is None:
             return runs
@@ -109,7 +115,11 @@ class Trail:
         self._steps, self._step_count = {}, 0
 
     def _add(self, event: Event) -> None:
+        if not isinstance(event, Notice | LevelChanged | PlanningChanged):
+            self._active.add(_key(self._runs[-1]))
         match event:
+            case ModelCall() if (route := f"{event.endpoint}/{event.model}") not in self._runs[-1].models:
+                self._runs[-1].models.append(route)
             case ToolCall():
                 self._step_count += 1
                 self._steps[event.call_id] = _Step(self._step_count, event)

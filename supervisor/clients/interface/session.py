@@ -188,6 +188,7 @@ class Session(Client):
         with self._all:
             engines = await _load("moh.supervisor.agent.engine")
             await _load("moh.supervisor.agent.subagents")
+            routes = await _load("moh.supervisor.providers.routes")
             first = True
             while self._next:
                 (self.settings, resume), self._next = self._next, None
@@ -196,9 +197,14 @@ class Session(Client):
                     self.level_selector = self._new_level_selector()
                 worker = self.args.worker if first else None
                 try:
-                    async with engines.open_engine(self.settings, self, resume, worker=worker) as engine:
+                    model, why_no_model = routes.open_model(self.settings, self._provider), None
+                except Failure as failure:
+                    model, why_no_model = None, str(failure)
+                try:
+                    async with engines.open_engine(self.settings, self, resume, worker=worker, model=model) as engine:
                         if first and self.args.plan is not None:
                             engine.set_planning(self.args.plan)
+                        self._greet(engine, why_no_model)
                         await self._converse(engine)
                 except Failure as failure:
                     if first or resume is None:
@@ -209,8 +215,6 @@ class Session(Client):
                     self.engine, first = None, False
 
     async def _converse(self, engine: Engine) -> None:
-        self._greet(engine)
-
         async def set_level(level: Level) -> None:
             if level is not engine.level:
                 await engine.set_level(level)
@@ -228,7 +232,7 @@ class Session(Client):
                     self._wake = trio.Event()
             nursery.cancel_scope.cancel()
 
-    def _greet(self, engine: Engine) -> None:
+    def _greet(self, engine: Engine, why_no_model: str | None) -> None:
         self.engine = engine
         project = self.settings.project
         if project.startswith(home := os.path.expanduser("~/")):
@@ -241,10 +245,9 @@ class Session(Client):
                 self._meter.add(event)
         for event in self._early:
             self.transcript.show_event(event)
-        try:
-            engine.use_model(self._provider)
-        except Failure as failure:
-            self.transcript.say(f"{failure}\nMeanwhile, !COMMAND runs a command and /model chooses a model.", "!", WARN)
+        if why_no_model:
+            meanwhile = "Meanwhile, !COMMAND runs a command and /model chooses a model."
+            self.transcript.say(f"{why_no_model}\n{meanwhile}", "!", WARN)
 
     async def _work(self, submission: Submission, engine: Engine) -> None:
         self.busy_since = monotonic()

@@ -7,6 +7,7 @@ import termios
 
 import pytest
 
+from tests.supervisor.audit.logs import runs
 from tests.supervisor.clients.interface.terminal import (
     ALTERNATE_SCREEN,
     BACKSPACE,
@@ -148,10 +149,12 @@ def test_the_manual_opens_over_the_conversation_and_backspace_still_erases(start
 
 
 def test_moh_manual_on_a_terminal(start):
-    terminal = start("manual", "getting-started", wait=False)
+    terminal = start("manual", "getting-started", wait=False, columns=120, lines=50)
     terminal.see("[getting-started]")
     terminal.send(RIGHT)
     terminal.see("Keys and commands")
+    terminal.see("steers (see agent)")
+    assert ".md" not in terminal.text
     terminal.send("q")
     assert terminal.ended() == 0
 
@@ -209,3 +212,17 @@ def test_leaving_prints_the_last_hash(place, start):
     assert terminal.ended() == 0
     last = terminal.events("session_start", "notice")[-1]
     assert terminal.everything.rstrip().endswith(f"moh: last hash {last['hash']}")
+
+
+def test_the_audit_names_the_models_and_leaves_out_a_run_that_was_only_opened(place, start):
+    start().close()
+    assert runs(place) == []
+    place.record({"text": "first"})
+    terminal = start()
+    terminal.say("one")
+    terminal.finished()
+    terminal.say("/model recorded/other")
+    terminal.say("two")
+    terminal.finished(2)
+    [run] = runs(place)
+    assert (run["model"], run["models"]) == ("recorded/replies", ["recorded/replies", "recorded/other"])
