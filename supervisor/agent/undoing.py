@@ -9,12 +9,12 @@ from moh.supervisor.agent.tools.jobs import Job, Jobs
 from moh.supervisor.conversations.describe import differing_files
 from moh.supervisor.conversations.events import JobStopped, Notice, Rewound, Undone, UserMessage, nanoseconds
 from moh.supervisor.conversations.journal import Journal
+from moh.supervisor.conversations.quotes import quote_of
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox.jails import Jails
 from moh.supervisor.sandbox.undo import RECORD_GONE, Patch
 
 _MOST_NAMED = 100
-_QUOTED_CHARACTERS = 80
 
 
 class Undoing:
@@ -25,9 +25,9 @@ class Undoing:
 
     def catch_up(self) -> None:
         """Any moh may have undone this conversation's turns, and the model must hear of it."""
-        for undone in self._store.reversals_of(self._journal.id):
-            if undone.id not in self._journal.history.undos:
-                self._journal.record(undone)
+        reversals = self._store.reversals_of(self._journal.id)
+        for undone in self._store.quoted([each for each in reversals if each.id not in self._journal.history.undos]):
+            self._journal.record(undone)
 
     async def diff(self, *, last_turn: bool, stat: bool) -> Patch:
         """It changes nothing, so an interrupt need not wait for it."""
@@ -110,7 +110,4 @@ class Undoing:
         history = self._journal.history
         differing, rules = history.drift.since(message.ts), history.remembered_since(message)
         named, more = tuple(differing[:_MOST_NAMED]), len(differing[_MOST_NAMED:])
-        quote = " ".join(message.text.split())
-        if len(quote) > _QUOTED_CHARACTERS:
-            quote = f"{quote[:_QUOTED_CHARACTERS]}…"
-        self._journal.record(Rewound(message.ts, quote, named, more, tuple(rules)))
+        self._journal.record(Rewound(message.ts, quote_of(message.text), named, more, tuple(rules)))

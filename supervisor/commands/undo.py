@@ -68,7 +68,8 @@ def report(turns: list[Undone], project: str, cwd: str) -> int:
 
 
 def _lines(turn: Undone) -> Iterator[str]:
-    done = "Redid a turn." if turn.redo else "Undid a turn."
+    done = "Redid a turn" if turn.redo else "Undid a turn"
+    done += f": “{turn.quote}”." if turn.quote else "."
     yield done if turn.files else f"{done} No file changed."
     for file in turn.files[:_SHOWN]:
         yield f"  {file.kind:<8}{changes.name_of(file)}"

@@ -195,6 +195,8 @@ class Describer:
 
     def _undone(self, event: Undone) -> str:
         what = "↷ redone" if event.redo else "↶ undone"
+        if event.quote:
+            what += f" “{event.quote}”"
         if self._conversation not in (None, event.conversation):
             what += f": a turn of another conversation, {event.conversation}"
         effects = [changes.listing(event, NAMES_SHOWN), *changes.left_alone(event, NAMES_SHOWN)]

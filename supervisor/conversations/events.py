@@ -218,6 +218,7 @@ class Undone(BaseEvent, frozen=True, tag="undone"):
     files: tuple[ChangedFile, ...]
     more: int = 0
     left: tuple[LeftFile, ...] = ()
+    quote: str | UnsetType = UNSET  # The start of the turn's message or `!` command, if its log is still there.
 
     @property
     def conversation(self) -> str:

@@ -48,6 +48,10 @@ def every_log(state: str, project: str | None, since: float | None) -> list[str]
     return sorted(recent, key=written.__getitem__)
 
 
+def logs_with_id(state: str, project: str, id: str) -> list[str]:
+    return _paths(state, project, prefix=id) or _paths(state, project, layout.COMMANDS, prefix=id)
+
+
 def conversations_and_commands(state: str, project: str | None, since: float | None) -> list[Summary]:
     """Also the runs of `moh exec` and `moh wrap`. Newest first."""
     return list(_summaries(every_log(state, project, since)[::-1]))

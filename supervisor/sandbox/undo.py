@@ -16,6 +16,7 @@ from msgspec import DecodeError, Struct, json
 
 from moh.supervisor.conversations.events import ChangedFile, FilesChanged, LeftFile, Undone, nanoseconds
 from moh.supervisor.conversations.layout import id_of, key_of
+from moh.supervisor.conversations.quotes import quoted
 from moh.supervisor.conversations.reading import readable_events
 from moh.supervisor.conversations.store import every_log
 from moh.supervisor.errors import Failure
@@ -90,7 +91,10 @@ class UndoStore:
 
     def _reverse(self, *, redo: bool, conversation: str | None, since: int | None) -> list[Undone]:
         order = Reverse(self.create(), self._project, identity(self._project), redo, conversation, since)
-        return [self._as_event(turn) for turn in _ask(UNDO_PROGRAM, order, Reversed).turns]
+        return self.quoted([self._as_event(turn) for turn in _ask(UNDO_PROGRAM, order, Reversed).turns])
+
+    def quoted(self, turns: list[Undone]) -> list[Undone]:
+        return quoted(turns, self._state, self._project)
 
     def diff(self, log: str, *, last_turn: bool, stat: bool) -> Patch:
         """What the turns of that log's conversation changed, less those that are undone. It blocks."""

@@ -9,6 +9,7 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.gate.client import Always, Once
 from tests.supervisor.agent.tools.using import bash, job, read
 from tests.supervisor.driving import conversation
+from tests.support import call
 
 
 def write(path, content):
@@ -129,3 +130,15 @@ async def test_a_conversation_whose_record_is_gone_says_so_and_leaves_others_tur
             await talk.engine.rewind(message, files=True, conversation=True)
             assert sum(isinstance(e, Notice) and "`moh clean`" in e.text for e in talk.events) == notices
     assert here.host("ls") == "a\nothers\n"
+
+
+def test_undo_and_redo_name_the_turn_while_its_log_is_there(place):
+    place.write("notes", "text")
+    place.record(call("bash", command="touch a"))
+    place.moh("run", "--allow=bash", "see @notes\n" + "x" * 99)
+    place.exec("touch b # \x1b[2J")
+    assert place.moh("undo").stdout == "Undid a turn: “!touch b # \\x1b[2J”.\n  removed b\n"
+    assert place.moh("undo").stdout == f"Undid a turn: “see @notes {'x' * 69}…”.\n  removed a\n"
+    assert place.moh("redo").stdout == f"Redid a turn: “see @notes {'x' * 69}…”.\n  added   a\n"
+    shutil.rmtree(place.moh_home / "state" / "conversations")
+    assert place.moh("redo").stdout == "Redid a turn.\n  added   b\n"

@@ -196,7 +196,8 @@ def test_a_full_disk_stops_the_change(place):
     done = subprocess.run(
         ["unshare", "-rm", "sh", "-c", script], cwd=place.project, env=place.env, capture_output=True, text=True
     )
-    assert done.stdout == f"new\n{2 * MB}\nUndid a turn.\n  changed small\n", done.stderr
+    undone = "Undid a turn: “!echo new >small; echo new >big; rm big”.\n  changed small\n"
+    assert done.stdout == f"new\n{2 * MB}\n{undone}", done.stderr
     assert "undo could not record the change (No space left on device)" in done.stderr
     assert contents(place) == {"big": "x" * 2 * MB, "small": "old"}
 

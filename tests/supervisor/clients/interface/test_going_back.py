@@ -27,16 +27,16 @@ def test_a_step_names_its_files_and_undo_and_redo_name_them_again(place, start):
     terminal.say("two")
     terminal.see("│ made\n  ± added \\x1b]0;title\\x07, n10, n11, n12, n13, n14, n15, n16 and 13 more\n")
     terminal.say("/undo")
-    terminal.see("↶ undone · removed \\x1b]0;title\\x07, n10")
+    terminal.see("↶ undone “two” · removed \\x1b]0;title\\x07, n10")
     assert names(place) == list("abcdef")
     assert not terminal.screen.title
 
     place.write("f", "mine\n")
     terminal.say("/undo")
-    terminal.see("↶ undone · changed a, b, c, d, e · left f: ")
+    terminal.see("↶ undone “one” · changed a, b, c, d, e · left f: ")
     assert place.host("cat a f") == "old\nmine\n"
     terminal.say("/redo")
-    terminal.see("↷ redone · changed a, b, c, d, e")
+    terminal.see("↷ redone “one” · changed a, b, c, d, e")
     assert place.host("cat a f") == "new\nmine\n"
     terminal.say("/undo everything")
     terminal.see("/undo takes only --all")
@@ -45,7 +45,7 @@ def test_a_step_names_its_files_and_undo_and_redo_name_them_again(place, start):
 
     terminal = start("--resume", columns=120, lines=50)
     terminal.see("  ± changed a, b, c, d, e, f\n")
-    terminal.see("↷ redone · changed a, b, c, d, e")
+    terminal.see("↷ redone “one” · changed a, b, c, d, e")
 
 
 def test_what_undo_cannot_restore_is_named(place, start):
@@ -63,10 +63,10 @@ def test_undo_waits_for_the_turn_and_keeps_to_its_own_conversation(place, start)
     place.record(bash("touch one; until [ -e go ]; do sleep 0.05; done; touch two"))
     terminal = start("--allow", "bash", columns=120)
     terminal.say("/undo")
-    terminal.see("↶ undone: a turn of another conversation, ")
+    terminal.see("↶ undone “!touch earlier”: a turn of another conversation, ")
     assert names(place) == []
     terminal.say("/redo")
-    terminal.see("↷ redone: a turn of another conversation, ")
+    terminal.see("↷ redone “!touch earlier”: a turn of another conversation, ")
 
     terminal.say("!touch zero")
     terminal.say("work")
@@ -75,7 +75,7 @@ def test_undo_waits_for_the_turn_and_keeps_to_its_own_conversation(place, start)
     terminal.say("/undo all")
     terminal.see("next: /undo all")
     place.write("go", "")
-    terminal.see("↶ undone · removed one, two\n↶ undone · removed zero")
+    terminal.see("↶ undone “work” · removed one, two\n↶ undone “!touch zero” · removed zero")
     terminal.say("/undo")
     terminal.see("nothing more to undo in this conversation")
     assert names(place) == ["earlier", "go", "later"]
@@ -86,10 +86,10 @@ def test_undo_stops_a_job_only_if_it_holds_the_turn(place, start):
     terminal = start("--allow", "bash", columns=160)
     terminal.say("one")
     terminal.say("/undo")
-    terminal.see("↶ undone · removed a")
+    terminal.see("↶ undone “one” · removed a")
     terminal.say("two")
     terminal.say("/undo")
-    terminal.see("↶ undone · removed log")
+    terminal.see("↶ undone “two” · removed log")
     assert "! stopped job 2, (echo up; sleep 600) >log & · undo cannot run while" in terminal.text
     assert [event["number"] for event in terminal.events("job_stopped")] == [2]
     assert names(place) == []
@@ -128,7 +128,7 @@ def test_rewinding_the_files_the_conversation_or_both(place, start):
     terminal.until(lambda: "esc closes" not in terminal.text)
 
     rewind(terminal, "three", "files")
-    terminal.see("↶ undone · removed c")
+    terminal.see("↶ undone “three” · removed c")
     assert (names(place), terminal.events("rewound")) == (["a", "b"], [])
 
     rewind(terminal, "two", "conversation")
