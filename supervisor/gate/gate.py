@@ -17,9 +17,9 @@ from moh.supervisor.gate.approval import Approver, showing
 from moh.supervisor.gate.browser import Browsing, Operation
 from moh.supervisor.gate.clearance import Clearance, Executor, Issuer
 from moh.supervisor.gate.client import Question
-from moh.supervisor.gate.facts import absolute, fact
+from moh.supervisor.gate.facts import absolute, fact, judge
 from moh.supervisor.gate.files import FileChange, KnownVersion, approve_file
-from moh.supervisor.gate.step import Step
+from moh.supervisor.gate.step import Step, StepFailed
 from moh.worker.protocol.steps import ChangeFile, FetchPage, Operated, ReadFile, Replace, RunShell, Search, WriteBytes
 
 Reading = TypeVar("Reading", ReadFile, Search)
@@ -67,6 +67,8 @@ class Gate:
     async def clear_read(self, step: Step, request: Reading) -> Clearance[Reading]:
         action = FileAccess("read", self._absolute(request.path))
         file = fact(self._approver.policy, action.path)
+        if isinstance(request, Search) and (asks := judge(self._approver.policy, action).asks):  # A yes would not help.
+            raise StepFailed(f"a search skips what `{asks[0]}` asks about. Use the read tool, or bash")
         approval = await approve_file(self._approver, step, action, file)
         if isinstance(request, Search):  # It counts the files that it may not read, and must not name them.
             step = self._approver.quiet_step(step)

@@ -159,3 +159,13 @@ async def test_paths_can_ask_for_reading_alone(here):
         )
         assert result.output.startswith("held\n") and data.exists()
         assert "held" not in (await talk.do(bash(f"cat {data}"))).output
+
+
+async def test_a_search_of_what_a_rule_asks_about_is_not_put_to_the_person(here):
+    """It would skip those files after a yes too."""
+    here.write("notes/a", "words")
+    here.configure(permissions={"ask": ["read:notes"]})
+    async with conversation(here) as talk:
+        for path in ("notes", "notes/a"):
+            assert "`read:notes` asks about. Use the read tool" in (await talk.do(grep("w", path=path))).output
+        assert "words" in (await talk.do(read("notes/a"), Once())).output
