@@ -64,11 +64,11 @@ def _head(args: Namespace) -> str | None:
     return head
 
 
-def _nothing(args: Namespace) -> str:
+def _nothing(what: str, args: Namespace) -> str:
     when = in_the_last(args.days)
     if args.folder is not None:
-        return f"No logs under {one_line(args.folder)}{when}."
-    return f"No logs{when}." if args.all else f"No logs in this project{when}. --all covers every project."
+        return f"No {what} under {one_line(args.folder)}{when}."
+    return f"No {what}{when}." if args.all else f"No {what} in this project{when}. --all covers every project."
 
 
 def _skip(why: str) -> None:
@@ -77,7 +77,7 @@ def _skip(why: str) -> None:
 
 def _list(paths: Iterable[str], since: float | None, args: Namespace) -> None:
     trail, saved = Trail(), args.folder is None
-    for path in paths:
+    for path in (logs := list(paths)):
         events = readable_events(path, _skip, events_of if saved else gathered.gathered_events)
         trail.add_log(events, valid_text(layout.id_of(path)), named_for_id=saved)
     runs = trail.runs(since)
@@ -86,7 +86,7 @@ def _list(paths: Iterable[str], since: float | None, args: Namespace) -> None:
     elif runs:
         sys.stdout.writelines(f"{one_line(line)}\n" for run in runs for line in _run_lines(run))
     else:
-        print(_nothing(args))
+        print(_nothing("activity" if logs else "logs", args))
 
 
 def _local(moment: datetime) -> str:
@@ -97,7 +97,8 @@ def _run_lines(run: AuditedRun) -> Iterator[str]:
     who = f"{run.user}@{run.hostname}" if run.user else "user not recorded"
     commit = run.commit and f"commit {run.commit[:12]}"
     log = f"{'resumed' if run.resumed else 'log'} {run.conversation}"
-    yield " · ".join(filter(None, (_local(run.ts), who, run.cwd or run.project, commit, run.level, run.model, log)))
+    models = ", ".join(run.models) or run.model
+    yield " · ".join(filter(None, (_local(run.ts), who, run.cwd or run.project, commit, run.level, models, log)))
     for entry in run.entries:
         step = f"#{entry.step}" if entry.step else ""
         yield f"  {_local(entry.ts)}  {step:4} {entry.kind:8} {_described(entry)}"
@@ -125,7 +126,8 @@ def _report(logs: list[CheckedLog], head: str | None, args: Namespace) -> int:
         if head_found is False:
             print(f"No log has the hash {head}: its log was deleted, cut off or rewritten.")
         counts = sorted(Counter(log.status for log in logs).items())
-        print(f"Logs: {', '.join(f'{count} {status}' for status, count in counts)}." if logs else _nothing(args))
+        tally = ", ".join(f"{count} {status}" for status, count in counts)
+        print(f"Logs: {tally}." if logs else _nothing("logs", args))
     return 0 if passed else 1
 
 

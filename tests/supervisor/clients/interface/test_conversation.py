@@ -216,7 +216,7 @@ def test_leaving_prints_the_last_hash(place, start):
 
 def test_the_audit_names_the_models_and_leaves_out_a_run_that_was_only_opened(place, start):
     start().close()
-    assert runs(place) == []
+    assert place.moh("audit").stdout.startswith("No activity in this project.")
     place.record({"text": "first"})
     terminal = start()
     terminal.say("one")
@@ -226,3 +226,4 @@ def test_the_audit_names_the_models_and_leaves_out_a_run_that_was_only_opened(pl
     terminal.finished(2)
     [run] = runs(place)
     assert (run["model"], run["models"]) == ("recorded/replies", ["recorded/replies", "recorded/other"])
+    assert " · recorded/replies, recorded/other · " in place.moh("audit").stdout
