@@ -41,7 +41,7 @@ def home_of(project: str, cache: str) -> str:
 
 
 @contextmanager
-def _folder_of(home: str, name: str, *, making: bool) -> Iterator[tuple[int, str]]:
+def folder_of(home: str, name: str, *, making: bool) -> Iterator[tuple[int, str]]:
     """The folder that holds `name`, reached through no link, and the last part of the name."""
     *folders, last = name.split("/")
     fd = os.open(home, os.O_PATH)
@@ -68,12 +68,12 @@ def _write(home: str, name: str, content: str | bytes) -> None:
     """The file is made beside the home and renamed in, so that a link in its place leads nowhere."""
     with open(f"{home}.draft", "wb") as draft:
         draft.write(os.fsencode(content))
-    with suppress(OSError), _folder_of(home, name, making=True) as (folder, last):
+    with suppress(OSError), folder_of(home, name, making=True) as (folder, last):
         os.rename(draft.name, last, dst_dir_fd=folder)
 
 
 def _link(home: str, name: str, target: str, *, displacing: bool) -> None:
-    with suppress(OSError), _folder_of(home, name, making=True) as (folder, last):
+    with suppress(OSError), folder_of(home, name, making=True) as (folder, last):
         if displacing:
             with suppress(FileNotFoundError):
                 _set_aside(folder, last)
@@ -88,7 +88,7 @@ def _set_aside(folder: int, name: str) -> None:
 
 def _remove(home: str, name: str, target: str | None) -> None:
     """Removes a file, or the link to `target`, and brings back what was set aside for it."""
-    with suppress(OSError), _folder_of(home, name, making=False) as (folder, last):
+    with suppress(OSError), folder_of(home, name, making=False) as (folder, last):
         if _target(last, folder) == target:
             os.unlink(last, dir_fd=folder)
             os.rename(last + _ASIDE, last, src_dir_fd=folder, dst_dir_fd=folder)

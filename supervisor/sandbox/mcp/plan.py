@@ -3,8 +3,8 @@
 Guarantees: it reads the project, the system and what its `sandbox` key names, and changes only its own home, its
 scratch space and what that key names. It gets nothing that the settings give to commands. The jail that installs it
 has the commands' network, so of the project it reads only the scripts that the command names, and no path of that key.
-Does not: protect a server whose code lies in the project from the commands that change the project, or keep from the
-installing jail what the server has put in its home.
+It has a home of its own, which the running server can only read.
+Does not: protect a server whose code lies in the project from the commands that change the project.
 """
 
 import os
@@ -33,15 +33,24 @@ _FOR_INSTALLERS = re.compile(r"(?i)PATH|(?:npm_config|uv|pipx?)_\w+")
 _OFFLINE = (("npm_config_offline", "true"), ("UV_OFFLINE", "1"))  # Or they would ask the index at each start.
 
 
+def homes_of(server: McpServer, main: Plan) -> tuple[str, str]:
+    """The one in which it runs, and the one in which it is installed."""
+    key = digest(os.fsencode(f"{server.source}/{server.name}"))[:12]
+    return f"{main.fence.private_home}-mcp-{key}", f"{main.fence.private_home}-mcp-{key}0"
+
+
 def server_jail(
     server: McpServer, settings: Settings, main: Plan, scratch: str, vault: Vault
 ) -> tuple[Plan, StartServer]:
     """`main` is the plan of the commands' jail."""
+    home, installed = homes_of(server, main)
     if starts_online(server):
-        plan = _plan(server, settings, main, scratch, vault)
+        plan = _plan(server, settings, main, home, scratch, vault)
         return plan, _request(server, plan)
     for_commands = Vault()  # git's credentials and the indexes' are not for a server that runs.
-    plan = _plan(server, settings, main, scratch, for_commands)
+    plan = _plan(server, settings, main, home, scratch, for_commands)
+    if os.path.isdir(installed):  # The copies name it, as in a script's first line.
+        plan = replace(plan, readable=(*plan.readable, installed), system=(*plan.system, installed))
     vault.authorities += for_commands.authorities
     request = _request(server, plan)
     return plan, replace(request, env=(*_OFFLINE, *request.env))
@@ -50,8 +59,8 @@ def server_jail(
 def installing_jail(
     server: McpServer, settings: Settings, main: Plan, scratch: str, vault: Vault
 ) -> tuple[Plan, StartServer]:
-    """The same command in the same home, where its package runner can leave what it downloads."""
-    plan = _plan(replace(server, read=(), write=()), settings, main, scratch, vault)
+    """The same command, so that its package runner downloads it."""
+    plan = _plan(replace(server, read=(), write=()), settings, main, homes_of(server, main)[1], scratch, vault)
     request, project = _request(server, plan), settings.project
     named = {word: os.path.normpath(os.path.join(request.cwd, word)) for word in request.command}
     # A script may list the packages that it needs.
@@ -78,9 +87,8 @@ def _is_script(path: str) -> bool:
     return is_code and os.path.isfile(path) and os.path.realpath(path) == path
 
 
-def _plan(server: McpServer, settings: Settings, main: Plan, scratch: str, vault: Vault) -> Plan:
+def _plan(server: McpServer, settings: Settings, main: Plan, home: str, scratch: str, vault: Vault) -> Plan:
     project = settings.project
-    home = f"{main.fence.private_home}-mcp-{digest(os.fsencode(f'{server.source}/{server.name}'))[:12]}"
     fence = replace(main.fence, private_home=home, private_tmp=scratch)
     read, write = ([_resolved(path, project) for path in paths] for paths in (server.read, server.write))
     commands = settings.sandbox

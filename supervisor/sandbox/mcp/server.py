@@ -1,7 +1,8 @@
 """One MCP server: started in the background in a jail of its own, and ended whenever its state is in doubt.
 
 Its jail lacks the commands' network. If it has not yet run in this conversation and fails to start, its command runs
-once in a jail that has that network in place of the project. That jail is ended, and the server is tried again.
+once in a jail that has that network in place of the project. That jail is ended, what it left is copied to the
+server's home, and the server is tried again.
 Only a server that `starts_online` has both, until it has listed its tools.
 """
 
@@ -19,8 +20,9 @@ from moh.supervisor.gate.step import Step, StepFailed
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Runner
 from moh.supervisor.sandbox.mcp.context import ServerContext
+from moh.supervisor.sandbox.mcp.installed import copy_installed
 from moh.supervisor.sandbox.mcp.monitor import ServerMonitor
-from moh.supervisor.sandbox.mcp.plan import installing_jail, server_jail
+from moh.supervisor.sandbox.mcp.plan import homes_of, installing_jail, server_jail
 from moh.supervisor.sandbox.mcp.variables import expanded, site_of
 from moh.supervisor.sandbox.scratch import new_scratch
 from moh.supervisor.sandbox.secrets import edge_for
@@ -113,12 +115,15 @@ class RunningServer:
 
     async def _install(self) -> str | None:
         """Returns what went wrong. Many servers are installed all the same, and then miss a token or the project."""
+        trouble = None
         try:
             runner, _ = await self._launch(installs=True)
+            await runner.close()
         except _DidNotStart as failure:
-            return str(failure) if failure.has_dialled else None
-        await runner.close()
-        return None
+            trouble = str(failure) if failure.has_dialled else None
+        home, installed = homes_of(self.setting, self._context.setup.plan())
+        await trio.to_thread.run_sync(copy_installed, installed, home)
+        return trouble
 
     async def _run(self) -> None:
         runner, listed = await self._launch(installs=False)
