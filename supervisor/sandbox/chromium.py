@@ -13,9 +13,9 @@ from moh.supervisor.gate.clearance import Clearance, Isolation, OnNavigating, R
 from moh.supervisor.gate.step import Step, StepFailed
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.fence import own_code
-from moh.supervisor.sandbox.jail import Runner
 from moh.supervisor.sandbox.jails import Jails
 from moh.supervisor.sandbox.plans import find_program
+from moh.supervisor.sandbox.runner import Runner
 from moh.worker.protocol.steps import Broken, BrowserRequest, Navigating, Operate, StartBrowser, StepReply
 
 START_SECONDS, DOWNLOAD_SECONDS, SECONDS = 60, 120, 30

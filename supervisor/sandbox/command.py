@@ -16,8 +16,8 @@ from moh.supervisor.conversations.truncation import KEPT, MAX_WHOLE, HeadAndTail
 from moh.supervisor.gate.clearance import Clearance
 from moh.supervisor.gate.step import StepFailed
 from moh.supervisor.sandbox.channel import WorkerLost
-from moh.supervisor.sandbox.jail import Runner
 from moh.supervisor.sandbox.jails import Jails
+from moh.supervisor.sandbox.runner import Runner
 from moh.worker.protocol.control import Deadline
 from moh.worker.protocol.steps import Exited, RunShell
 

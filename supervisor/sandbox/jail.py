@@ -1,7 +1,6 @@
-"""One worker and its runners.
+"""One worker: the orders that it is given, and its reports.
 
-Guarantees: `Runner.send` is the only code that writes a request to a worker. It uses up a clearance, which must be
-for a jail like the runner's. A reply that is malformed or out of turn ends the worker.
+Guarantees: a report that is malformed or out of turn ends the worker.
 """
 
 import os
@@ -20,10 +19,9 @@ from moh.policy.fence import Fence
 from moh.policy.rules import Rule
 from moh.supervisor.conversations.redaction import Redactor
 from moh.supervisor.errors import Failure
-from moh.supervisor.gate.clearance import Clearance, NotCleared, R
-from moh.supervisor.gate.step import Step, StepFailed, UnknownStep
-from moh.supervisor.sandbox.capture import Capture
-from moh.supervisor.sandbox.channel import Channel, ProtocolBroken, WorkerLost
+from moh.supervisor.gate.clearance import Clearance, NotCleared
+from moh.supervisor.gate.step import Step, UnknownStep
+from moh.supervisor.sandbox.channel import Channel, WorkerLost
 from moh.worker.launcher import WorkerProcess
 from moh.worker.protocol.control import (
     AllowChanges,
@@ -52,11 +50,10 @@ from moh.worker.protocol.control import (
     Wrote,
 )
 from moh.worker.protocol.plan import Guarantee, Plan
-from moh.worker.protocol.steps import Failed, StepReply, StepRequest
+from moh.worker.protocol.steps import StepRequest
 
 _CONTROL = json.Decoder[Ready | Unfit | Report](Ready | Unfit | Report)
-_REPLIES = json.Decoder[StepReply](StepReply)
-_START_SECONDS, _END_SECONDS = 60, 10
+_START_SECONDS, END_SECONDS = 60, 10
 _APPLY_SECONDS = 120  # A new turn begins with a copy of each file that a job has open.
 _MAX_WAITING = 4096  # Calls that wait for a Permit at once.
 
@@ -103,52 +100,16 @@ class JailContext(Struct, frozen=True):
     nursery: trio.Nursery
 
 
-class Runner:
-    """A process in a jail that does one step at a time."""
+class RunnerState:
+    """What the jail's reports say of one runner. See `runner.py` for its requests."""
 
-    def __init__(self, jail: "Jail", channel: Channel[StepReply], step: Step, capture: Capture | None) -> None:
-        self.jail, self.step, self._channel, self._capture = jail, step, channel, capture
+    def __init__(self, jail: "Jail", step: Step, hang_up: Callable[[], None]) -> None:
+        self.jail, self.step = jail, step
+        self.hang_up = hang_up  # The broker then ends the runner's processes.
         self.number: int | None = None
-        self.open = True
         self.expired = False  # It was ended at its deadline.
         self.settled = trio.Event()  # Set when it has its number, or its jail has ended.
         self.gone = trio.Event()  # Set when it has been closed, and none of its processes is left.
-        self.reusable = capture is not None and jail.started_for is None  # If not, it ends with its step.
-
-    async def send(self, clearance: Clearance[StepRequest]) -> None:
-        if clearance.step is not self.step:
-            raise NotCleared
-        self.jail.redeem_here(clearance)
-        if clearance.change_rules is not None:
-            await self.jail.allow_changes(clearance.change_rules)
-        await self._channel.send(clearance.request)
-
-    async def receive(self, *expected: type[R]) -> R:
-        try:
-            reply = await self._channel.receive()
-        except ProtocolBroken as broken:
-            raise self.jail.abort(str(broken)) from None
-        self.jail.drain_reports()  # The worker sends a step's reports before its reply.
-        if isinstance(reply, Failed):
-            raise StepFailed(reply.why)
-        if not isinstance(reply, expected):
-            raise self.jail.abort("it sent the wrong kind of reply")
-        return reply
-
-    def is_idle(self) -> bool:
-        with suppress(WorkerLost):
-            if self._channel.poll() is None:
-                return self.open and self.jail.alive
-            self.jail.abort("it spoke out of turn")
-        return False
-
-    def output(self) -> bytearray:
-        return self._capture.take() if self._capture else bytearray()
-
-    def count_output(self, size: int) -> None:
-        self.step.output_size += size
-        if self.step.output_size > (limit := self.jail.plan.limits.output_mb) << 20:
-            self.exceed("outputMb", limit)
 
     def exceed(self, limit: str, value: int) -> None:
         if self.step.limit is None:
@@ -156,32 +117,6 @@ class Runner:
             what = f"the command was ended at the limit {limit} = {value}"
             self.jail.context.observer.blocked(self.step, what, f"raise sandbox.limits.{limit} in the settings")
         self.hang_up()
-
-    def hang_up(self) -> None:
-        """The broker then ends the runner's processes."""
-        self._channel.hang_up()
-
-    async def ended(self) -> None:
-        """Returns when none of the runner's processes is left."""
-        with suppress(WorkerLost):
-            while True:
-                await self._channel.receive()
-
-    async def close(self) -> None:
-        """Ends the runner's processes, and waits until they are gone."""
-        if not self.open:
-            return
-        self.open = False
-        self.step.withdraw_questions()
-        self._channel.hang_up()
-        with trio.move_on_after(_END_SECONDS, shield=True) as waiting:
-            await self.ended()
-        if waiting.cancelled_caught:
-            self.jail.abort("it did not end a command")
-        self._channel.close()
-        self.gone.set()
-        self.jail.drain_reports()
-        await self.jail.forget(self)
 
 
 class Jail:
@@ -199,8 +134,8 @@ class Jail:
         self._unattributed = UnknownStep(None)
         self._process = process
         self._control = Channel(socket.socket(fileno=self._process.control), _CONTROL)
-        self._runners: set[Runner] = set()
-        self._opening: deque[Runner] = deque()
+        self._runners: set[RunnerState] = set()
+        self._opening: deque[RunnerState] = deque()
         self._applying: deque[trio.Event] = deque()  # One for each order that waits for its Applied.
         self._turn: str | None = None
         self._change_rules: tuple[Rule, ...] | None = ()
@@ -301,7 +236,7 @@ class Jail:
             case _:
                 raise WorkerLost("it spoke out of turn")
 
-    async def _answer(self, runner: Runner | None, step: Step, report: Dial | Attempt) -> None:
+    async def _answer(self, runner: RunnerState | None, step: Step, report: Dial | Attempt) -> None:
         observer = self.context.observer
         permit = await (observer.dial(step, report) if isinstance(report, Dial) else observer.attempt(step, report))
         self._waiting -= 1
@@ -359,31 +294,17 @@ class Jail:
             self.abort("it did not take up an order")
 
     @property
-    def runners(self) -> frozenset[Runner]:
+    def runners(self) -> frozenset[RunnerState]:
         return frozenset(self._runners)
 
-    async def runner(self, step: Step, streams: Sequence[int] | None = None) -> Runner:
-        """`streams` are its commands' stdin, stdout and stderr, and are closed here. Without them, it captures."""
-        capture = None if streams else Capture(self.context.redactor)
-        streams = capture.streams if capture else streams or ()
-        ours, theirs = socket.socketpair()
-        runner = Runner(self, Channel(ours, _REPLIES), step, capture)
+    async def admit(self, runner: RunnerState, descriptors: Sequence[int]) -> None:
+        """Has the worker start it, with its socket and its streams."""
         self._runners.add(runner)
         self._opening.append(runner)
-        if capture:
+        with suppress(WorkerLost), trio.CancelScope(shield=True):  # If it is lost, the first request says so.
+            await self._control.send(StartRunner(), descriptors)
 
-            def on_output(size: int, text: str) -> None:
-                runner.count_output(size)
-                self.context.observer.output(runner.step, text)
-
-            self.context.nursery.start_soon(capture.pump, on_output)
-        with theirs, suppress(WorkerLost), trio.CancelScope(shield=True):  # If it is lost, the first request says so.
-            await self._control.send(StartRunner(), [theirs.fileno(), *streams])
-        for stream in streams:
-            os.close(stream)
-        return runner
-
-    async def forget(self, runner: Runner) -> None:
+    async def forget(self, runner: RunnerState) -> None:
         self._runners.discard(runner)
         if self.started_for:
             await self.close()
@@ -408,7 +329,7 @@ class Jail:
     async def close(self) -> None:
         """Ends all the jail's processes, and waits until they are gone."""
         self.hang_up()
-        with trio.move_on_after(_END_SECONDS, shield=True):
+        with trio.move_on_after(END_SECONDS, shield=True):
             await self._ended.wait()
         if self.alive:
             os.kill(self._process.pid, signal.SIGKILL)

@@ -19,7 +19,8 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.gate.clearance import Clearance, Isolation
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox import plans
-from moh.supervisor.sandbox.jail import Jail, JailContext, JailObserver, Runner
+from moh.supervisor.sandbox.jail import Jail, JailContext, JailObserver
+from moh.supervisor.sandbox.runner import Runner, start_runner
 from moh.supervisor.sandbox.scratch import new_scratch
 from moh.supervisor.sandbox.setup import SandboxSetup
 from moh.supervisor.sandbox.undo import UndoStore, turn_name
@@ -80,25 +81,20 @@ class Jails:
 
     async def _bring_up_to_date(self, jail: Jail) -> None:
         await jail.protect(self.fence)
-        await jail.guard_secrets(self._setup.plan().secret_files)
-
-    def _is_outdated(self, jail: Jail) -> bool:
-        """Whether reads pause, and what a search leaves out, is settled when a jail is built."""
-        plan = self._setup.plan(fenced=jail.plan.fenced)
-        return not {*plan.secret_files, *plan.masked} <= {*jail.plan.secret_files, *jail.plan.masked}
+        await jail.guard_secrets(self._setup.secret_files)
 
     async def _retire_outdated(self) -> None:
         """Later steps get a new main jail. The old one lasts for as long as anything runs in it.
 
         An MCP server's jail is ended, and its next call starts another.
         """
-        main, by_rule = self._main.get(self._fenced), self._setup.plan(fenced=self._fenced).by_rule
-        if main and (self._is_outdated(main) or main.plan.by_rule != by_rule):
+        main, setup = self._main.get(self._fenced), self._setup
+        if main and (setup.hides_more_than(main.plan) or main.plan.by_rule != setup.by_rule(fenced=self._fenced)):
             self._retired.append(self._main.pop(self._fenced))
         unused = [jail for jail in self._retired if jail.runners.issubset(self._idle)]
         self._retired = [jail for jail in self._retired if jail not in unused]
         self._servers = [jail for jail in self._servers if jail.alive]
-        for jail in (*unused, *filter(self._is_outdated, self._servers)):
+        for jail in (*unused, *(each for each in self._servers if setup.hides_more_than(each.plan))):
             await jail.close()
 
     def _note_written(self, report: Wrote) -> None:
@@ -144,7 +140,7 @@ class Jails:
         self._all.append(jail)
         ready, self._namespaces = await jail.started()
         if warm:
-            self._idle.append(await jail.runner(Step(None)))
+            self._idle.append(await start_runner(jail, Step(None)))
         given = tuple(name for name in Guarantee if name not in ready.missing)
         mechanism: Literal["namespaces", "landlock"] = "namespaces" if ready.namespaces else "landlock"
         return Confinement(mechanism, ready.landlock_abi, given, tuple(sorted(ready.missing & jail.plan.waived)))
@@ -190,12 +186,12 @@ class Jails:
         self._context.verify(clearance)
         if isolation := clearance.isolation:
             plan = self._isolated_plan(isolation)
-            return await (await self._start(plan, clearance)).runner(clearance.step, streams)
+            return await start_runner(await self._start(plan, clearance), clearance.step, streams)
         # The gate may have waited long for an answer.
         await self.refresh(search=trio.current_time() - self._searched_at > _FRESH_SECONDS)
         if clearance.grants and self._fenced:  # A grant never widens the main jail.
             plan = plans.widened(self._setup.plan(), clearance.grants, self._setup.settings.folders)
-            runner = await (await self._start(plan, clearance)).runner(clearance.step, streams)
+            runner = await start_runner(await self._start(plan, clearance), clearance.step, streams)
         else:
             runner = await self._main_runner(clearance.step, streams)
         await self._begin_turn()
@@ -210,7 +206,7 @@ class Jails:
         jail = await self._start(plan, clearance, observer)
         self._servers.append(jail)
         await jail.begin_turn(self._turn or turn_name(self._conversation))  # It may write as it starts.
-        return await jail.runner(clearance.step)
+        return await start_runner(jail, clearance.step)
 
     async def before_server_call(self) -> None:
         await self.refresh(search=trio.current_time() - self._searched_at > _FRESH_SECONDS)
@@ -259,14 +255,14 @@ class Jails:
                 runner.step = step
                 return runner
             await runner.close()
-        runner = await (await self._main_jail()).runner(step, streams)
+        runner = await start_runner(await self._main_jail(), step, streams)
         # The worker may have died in the last step without our noticing yet. If so, this step gets a new one.
         with trio.move_on_after(_OPEN_SECONDS, shield=True):
             await runner.settled.wait()
         if streams or runner.jail.alive:
             return runner
         await runner.close()
-        return await (await self._main_jail()).runner(step)
+        return await start_runner(await self._main_jail(), step)
 
     async def give_back(self, runner: Runner) -> None:
         runner.step.withdraw_questions()

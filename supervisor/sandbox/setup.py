@@ -64,6 +64,18 @@ class SandboxSetup:
             return self.secrets.added_to(plans.with_opened(self._fenced, self._opened))
         return self.secrets.added_to(replace(plans.unfenced(self._fenced, self.settings), secret_files=()))
 
+    @property
+    def secret_files(self) -> tuple[bytes, ...]:
+        return self._fenced.secret_files
+
+    def by_rule(self, *, fenced: bool) -> tuple[str, ...]:
+        return (plans.with_opened(self._fenced, self._opened) if fenced else self._fenced).by_rule
+
+    def hides_more_than(self, plan: Plan) -> bool:
+        """Whether reads pause, and what a search leaves out, is settled when a jail is built."""
+        secret_files = self.secret_files if plan.fenced else ()
+        return not {*secret_files, *self._fenced.masked} <= {*plan.secret_files, *plan.masked}
+
     def follow_rules(self, rules: Iterable[Rule]) -> None:
         """Opens to commands what the `read` rules name that the person has added to the conversation."""
         added = tuple(rule for rule in rules if rule.tool == "read" and rule not in self._settings_reads)

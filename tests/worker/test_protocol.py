@@ -9,6 +9,7 @@ from moh.supervisor.conversations.redaction import Redactor
 from moh.supervisor.gate.step import Step
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.jail import Jail, JailContext
+from moh.supervisor.sandbox.runner import start_runner
 from moh.worker.protocol import frames
 from moh.worker.protocol.control import BlockReport, Dial, Ready, Report, RunnerStarted, StartRunner
 from moh.worker.protocol.frames import BadFrame, Unframer, frame
@@ -66,7 +67,7 @@ async def test_a_malformed_or_out_of_turn_message_ends_the_worker(nursery, on_ru
     jail = Jail(None, stand_in, JailContext(None, None, None, Redactor(), nursery), None)
     frames.send(worker, Ready(False, 1, frozenset()))
     await jail.started()
-    runner = await jail.runner(Step(None))
+    runner = await start_runner(jail, Step(None))
     _, (channel, *_) = frames.receive(worker, json.Decoder(StartRunner))
     os.write(channel if on_runner else worker.fileno(), data)
     if on_runner:

@@ -18,12 +18,12 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.gate.clearance import Clearance
 from moh.supervisor.gate.step import Step, StepFailed
 from moh.supervisor.sandbox.channel import WorkerLost
-from moh.supervisor.sandbox.jail import Runner
 from moh.supervisor.sandbox.mcp.context import ServerContext
 from moh.supervisor.sandbox.mcp.installed import copy_installed
 from moh.supervisor.sandbox.mcp.monitor import ServerMonitor
 from moh.supervisor.sandbox.mcp.plan import homes_of, installing_jail, server_jail
 from moh.supervisor.sandbox.mcp.variables import expanded, site_of
+from moh.supervisor.sandbox.runner import Runner
 from moh.supervisor.sandbox.scratch import new_scratch
 from moh.supervisor.sandbox.secrets import edge_for
 from moh.supervisor.secrets.vault import Vault

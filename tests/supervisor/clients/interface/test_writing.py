@@ -179,9 +179,13 @@ def test_the_editor_ends_with_moh(place, start):
     assert "+saved" in next(place.moh_home.rglob("history")).read_text()
 
 
-@pytest.mark.parametrize("setting", ["mine", "./bin/mine", "{project}/bin/mine", "sh {project}/bin/mine", "link", "'"])
+@pytest.mark.parametrize(
+    "setting", ["mine", "./bin/mine", "{project}/bin/mine", "sh {project}/bin/mine", "link", "through", "'"]
+)
 def test_the_editor_is_never_from_the_project(place, start, setting):
     (place.outside / "link").symlink_to(script(place.project / "bin/mine", f"touch {place.outside}/ran"))
+    (place.project / "hop").symlink_to(script(place.home / "other", f"touch {place.outside}/ran"))
+    (place.outside / "through").symlink_to(place.project / "hop")
     path = f"{place.project}/bin:bin:{place.outside}:{place.env['PATH']}"
     terminal = start(wait=False, env={"EDITOR": setting.format(project=place.project), "PATH": path})
     terminal.see("Normal")
