@@ -73,6 +73,16 @@ def test_with_nobody_to_ask_no_program_gets_past(anywhere):
     assert anywhere.host("git -C remote branch; cat db/migrations/*") == "1\n"
 
 
+def test_a_search_outside_the_project_goes_on_without_what_asks(anywhere):
+    anywhere.configure(permissions={"ask": ["read:/**/*.key"]})
+    outside = anywhere.home / "notes"
+    outside.mkdir()
+    (outside / "a.key").write_text("word kept")
+    (outside / "b.txt").write_text("word shown")
+    (found,) = results(anywhere, [grep("word", path=str(outside))], "--auto-accept", f"--allow=read:{outside}")
+    assert "shown" in found["output"] and "kept" not in found["output"]
+
+
 def test_a_yes_holds_for_one_rule_and_one_command(anywhere):
     anywhere.host(PROJECT)
     anywhere.configure(permissions={"ask": ASKS})
