@@ -1,4 +1,4 @@
-"""An undo log that a release wrote must keep its meaning. Its lines are arrays, so the order of fields is the format."""
+"""A saved undo log must keep its meaning. Its lines are arrays, so the order of fields is the format."""
 
 from hashlib import sha256
 from pathlib import Path
