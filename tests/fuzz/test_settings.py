@@ -149,3 +149,12 @@ def test_a_secret_file_is_known_in_any_case_as_a_copy_and_whatever_else_it_holds
         assert secret_files.has_secret_name(copy) and secret_files.holds_secret(copy, content), (copy, content)
         if secret_files.has_secret_name(other := spoiled(choices, name)):
             assert not secret_files.holds_secret(other, b""), other
+
+
+def test_a_netrc_past_its_limit_is_left_out_with_a_notice(home):
+    os.environ["PIP_INDEX_URL"] = "https://corp.test"
+    put(home / ".netrc", f"machine corp.test login me password {TOKEN}\n" + "\n" * 2**20)
+    fence = Fence(f"{home.parent}/project", str(home), "/private")
+    tools = ToolSettings(fence, Places(fence), ReadablePaths(fence.project, fence.home))
+    tools.pass_on(Vault(), ())
+    assert ".netrc" not in tools.files and any("is over 1 MB" in notice for notice in tools.notices)

@@ -15,6 +15,7 @@ from moh.supervisor.sandbox.toolchains import names_in
 
 _INDEX = r"""(?m)(?:^url|index-url|find-links|^-[if])[ =\["']{1,9}https?://(?:[^/@\s]{1,99}@)?([\w.-]+)"""
 _MAX_FILES = 10
+_MAX_BYTES = 1 << 20
 
 
 def _projects_indexes(project: str) -> set[str]:
@@ -27,6 +28,9 @@ def _projects_indexes(project: str) -> set[str]:
 def copy_of(path: str, project: str, sources: Sources, credentials: Credentials, notices: list[str]) -> str:
     """Adds to `notices` each entry that an index needs and does not get."""
     if not os.path.isfile(path):
+        return ""
+    if os.path.getsize(path) > _MAX_BYTES:
+        notices.append(f"{path} is over {_MAX_BYTES >> 20} MB, so no index gets its credential from there. Shorten it.")
         return ""
     addresses = [address for _, _, address in sources.addresses()]
     # Go fetches private modules from the hosts in their names.
