@@ -34,6 +34,8 @@ CHANGED = "it has changed since"
 _IN_USE = "a program has it open for writing"
 _DATABASE = "it is part of a database that someone else has used since"
 _GIT_CHANGED = "git's state has changed since, so all of it is left"
+_NOT_KEPT = "its old content was too large to keep, or could not be read"
+_MAY_BE_PACKED = "If the turn copied or packed it, run `moh redo` now to get that copy back"
 _DAMAGED = "part of the turn's record is damaged, so some of its changes may stand"
 
 
@@ -191,7 +193,7 @@ class Reversal:
             elif status and now and (edit.change.only_metadata or (before.is_folder and now.is_folder)):
                 self._set_metadata(edit, before, way, status)
             elif edit.change.loses_content or edit.change.only_metadata:
-                raise _Leave("its old content was too large to keep, or could not be read")
+                raise _Leave(_NOT_KEPT if status else f"{_NOT_KEPT}. {_MAY_BE_PACKED}")
             else:
                 self._replace(edit, before, way, status)
 
