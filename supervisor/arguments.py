@@ -72,7 +72,7 @@ def _conversation_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(parser: argparse.ArgumentParser) -> None:
-    """one turn with no interface; a pipe or a file gets JSON events, or the answer with --output -"""
+    """one turn with no interface; stdout gets JSON events, or the answer with --output -"""
     add = parser.add_argument
     add("words", nargs="*", metavar="PROMPT", help="what to do; - as the last word reads the rest from stdin")
     add("--output", metavar="FILE", help="write the final answer there, if the run succeeds; - is stdout")

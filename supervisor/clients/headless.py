@@ -1,4 +1,4 @@
-"""A turn with nobody to ask. stdout is the events as JSON lines, unless it is a terminal; stderr is for people."""
+"""A turn with nobody to ask. stdout is the events as JSON lines; stderr is for people."""
 
 import fcntl
 import os
@@ -88,8 +88,7 @@ def _has_unread_input() -> bool:
 
 
 def run_turn(setup: SandboxSetup, flags: RunFlags) -> int:
-    destination = flags.destination or (1 if os.isatty(1) else None)
-    client, answer = Headless(prints_events=destination != 1 and not os.isatty(1)), None
+    client, answer = Headless(prints_events=flags.destination != 1), None
 
     async def turn() -> int:
         nonlocal answer
@@ -102,8 +101,8 @@ def run_turn(setup: SandboxSetup, flags: RunFlags) -> int:
     try:
         code = run_until_signal(turn)
     finally:
-        if not (client.told_answer and _is_stderrs_terminal(destination)):
-            _deliver(destination, answer if code == 0 else None)
+        if not (client.told_answer and _is_stderrs_terminal(flags.destination)):
+            _deliver(flags.destination, answer if code == 0 else None)
     return code
 
 

@@ -155,15 +155,13 @@ def test_a_given_descriptor_and_a_device_are_written_to(place):
 @pytest.mark.parametrize(
     ("rest", "replies", "has_events"),
     [
-        ("", [{"text": "forty-two"}], False),
         ("--output -", [{"text": "forty-two"}], False),
-        ("--output answer", [{"text": "forty-two"}], False),
-        ("2>/dev/null", [{"text": "forty-two"}], False),
-        ("--plan", [{"text": "Here it is.", **call("plan", text="forty-two")}], False),
-        ("2>/dev/null | cat", [{"text": "forty-two"}], True),
+        ("--output - 2>/dev/null", [{"text": "forty-two"}], False),
+        ("--output - --plan", [{"text": "Here it is.", **call("plan", text="forty-two")}], False),
+        ("2>/dev/null", [{"text": "forty-two"}], True),  # As under `docker run -t`.
     ],
 )
-def test_a_terminal_gets_the_answer_once_and_only_a_pipe_gets_events(place, rest, replies, has_events):
+def test_a_terminal_shows_the_answer_once(place, rest, replies, has_events):
     place.record(*replies)
     with closing(Terminal(place, ["sh", "-c", f'"$@" {rest}', "sh", *place.argv("run", "go")], 2000)) as terminal:
         assert terminal.ended() == 0
