@@ -179,7 +179,8 @@ def _turn(make, place, size):
 
 
 def _streaming(place, kilobytes):
-    text = MARKDOWN * ((kilobytes << 10) // len(MARKDOWN)) + END
+    # The interface shows the last paragraph at once, while it is still drawing the earlier ones.
+    text = MARKDOWN * ((kilobytes << 10) // len(MARKDOWN)) + f"{END}\n\nThat is all.\n"
 
     def streamed():
         with ScriptedModel([], last=text) as model:
@@ -284,6 +285,6 @@ def measure(bench):
             place = bench.place()
             place.env |= KEY
             contenders[size] = prepare(place, size)
-        ms = bench.in_turns(contenders, 3, warm_up=False)
+        ms = bench.in_turns(contenders, 2, warm_up=False)
         for name, figure in ms[large].items():
             yield Row(f"{what.format(large)}: {name}", figure, f"with {usual:,}", ms[usual][name], times(10))
