@@ -1,5 +1,6 @@
 """Markdown as rows. rich takes 60 ms to load, so this module is imported late."""
 
+from copy import copy
 from functools import cache
 from itertools import dropwhile
 from typing import ClassVar
@@ -79,6 +80,9 @@ class _Markdown(markdown.Markdown):
     }
 
 
+_EMPTY = _Markdown("", hyperlinks=False)  # Making one builds a parser, which is a quarter of the time for a block.
+
+
 @cache
 def _style(style: Style | None) -> str:
     """A rich style as a prompt_toolkit one, without links and backgrounds."""
@@ -93,7 +97,7 @@ def _style(style: Style | None) -> str:
 def render(text: str, width: int) -> list[Row]:
     if len(text) > LONGEST:
         return paragraph(text, width)
-    document = _Markdown("", hyperlinks=False)
+    document = copy(_EMPTY)
     document.parsed = _PARSER.parse(visible(text.replace("\r\n", "\n").translate(_TYPOGRAPHY)))
     console = Console(theme=_RICH_THEME, markup=False)  # It only lays out, and never writes.
     rows: list[Row] = []
