@@ -13,7 +13,7 @@ def test_commands(place):
         (bash("git commit --allow-empty 2>/dev/null"), "error", "[Exit code 1.]\n[Files: changed .git/.]"),
         (bash(r"printf 'a\xff'"), "ok", "a\ufffd"),
         (bash("kill -9 $$"), "error", "[Exit code 137.]"),
-        (bash("echo a > >(cat)"), "ok", "a\n"),
+        (bash("echo a > >(cat); wait $!"), "ok", "a\n"),
     ]
     found = results(place, [call for call, *_ in cases], "--allow", "bash")
     assert [(each["status"], each["output"]) for each in found] == [case[1:] for case in cases]
