@@ -108,11 +108,11 @@ def test_a_small_tmpdir_limits_only_what_lies_in_it(anywhere):
 def test_on_a_busy_host_only_a_jail_that_storms_is_stopped(anywhere):
     one_core = min(os.sched_getaffinity(0))
     crowd = f"for n in $(seq {40 * os.cpu_count()}); do chrt -i 0 taskset -c {one_core} yes >/dev/null & done"
-    listen = "trap 'echo continued; exit' CONT"
+    listen = "trap 'exit 7' CONT"  # The signal may come more than once.
     with subprocess.Popen(
         ["bash", "-c", f"{crowd}; echo; read; kill $(jobs -p); wait"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as host:
         host.stdout.readline()
         assert anywhere.exec(f"{listen}; sleep 0.5; echo undisturbed").stdout == "undisturbed\n"
     if anywhere.namespaces or min(kernel.landlock_abi(), anywhere.machine.abi or SCOPE_ABI) >= SCOPE_ABI:
-        assert anywhere.exec(f"{listen}; {crowd}; sleep 20 & wait $!").stdout == "continued\n"
+        assert anywhere.exec(f"{listen}; {crowd}; sleep 20 & wait $!").returncode == 7
