@@ -28,6 +28,7 @@ from moh.worker.record.summary import printable
 from moh.worker.record.undolog import UndoLog
 from moh.worker.undo import recorded
 from moh.worker.undo.arrivals import Arrivals
+from moh.worker.undo.losses import Losses
 from moh.worker.undo.recorded import Generation, Turn, UndoFailure
 from moh.worker.undo.relocation import Project
 from moh.worker.undo.reversal import OWNER, Reversal
@@ -67,11 +68,15 @@ def _lock(folder: str, why_not: str) -> int:
 
 def _reverse(order: Reverse) -> Reversed:
     project = Project(order.project, order.identity)
-    chosen = _choose(order, list(recorded.turns(order.store, project)))
+    turns = list(recorded.turns(order.store, project))
+    chosen = _choose(order, turns)
+    # One turn may have packed the file that a later one removed.
+    first = min((turn.started for turn in chosen if not turn.is_undone), default=sys.maxsize)
+    losses = Losses(turn for turn in reversed(turns) if turn.started >= first)
     roots = {root for turn in chosen if turn.changes.header for root in turn.changes.header.roots}
     landlock.enter(landlock.for_undo([order.store, *roots]))
     batch, arrivals = time.time_ns(), Arrivals(order.store, project)
-    reports = {turn: _reverse_turn(order, turn, batch, arrivals) for turn in chosen}
+    reports = {turn: _reverse_turn(order, turn, batch, arrivals, losses) for turn in chosen}
     return _fitted([report for turn, report in reports.items() if _shows(turn)] or list(reports.values()))
 
 
@@ -138,7 +143,7 @@ def _usable(order: Reverse, turns: Iterable[Turn]) -> Iterator[Turn]:
             os.close(lock)
 
 
-def _reverse_turn(order: Reverse, turn: Turn, batch: int, arrivals: Arrivals) -> TurnReversed:
+def _reverse_turn(order: Reverse, turn: Turn, batch: int, arrivals: Arrivals, losses: Losses) -> TurnReversed:
     source, generation = turn.changes, turn.generation + 1
     assert source.header
     # What an undo removes may be the only copy of something, so all of it is kept.
@@ -149,7 +154,7 @@ def _reverse_turn(order: Reverse, turn: Turn, batch: int, arrivals: Arrivals) ->
 
     so_far = Generation(f"{turn.folder}/{generation}", turn.project)
     recorder = Recorder(header, os.open("/", os.O_PATH), open_log)
-    reversal = Reversal(source, so_far, recorder, arrivals)
+    reversal = Reversal(source, so_far, recorder, arrivals, losses)
     try:
         reversal.run()
         changes = recorder.finish_step(OWNER, lingering=False)

@@ -1,7 +1,8 @@
 """Taking back one generation's changes, the last first.
 
 Guarantees: a path is changed only if it is still as moh left it. No link on the way to it is followed. Whatever is
-replaced is recorded first, so this can itself be taken back, and can be finished after a kill.
+replaced is recorded first, so this can itself be taken back, and can be finished after a kill. What may hold
+the last copy of a file that was not kept stays, as far as `losses` can tell.
 Does not: stop someone from changing a file between the look at it and its replacement.
 """
 
@@ -26,6 +27,7 @@ from moh.worker.record.undolog import LeftAlone, Move, Reversing, Unlocked
 from moh.worker.undo import placing, repositories
 from moh.worker.undo.arrivals import Arrivals
 from moh.worker.undo.databases import Databases
+from moh.worker.undo.losses import Losses
 from moh.worker.undo.placing import Twins
 from moh.worker.undo.recorded import Generation, PathEdit
 
@@ -35,7 +37,12 @@ _IN_USE = "a program has it open for writing"
 _DATABASE = "it is part of a database that someone else has used since"
 _GIT_CHANGED = "git's state has changed since, so all of it is left"
 _NOT_KEPT = "its old content was too large to keep, or could not be read"
-_MAY_BE_PACKED = "If the turn copied or packed it, run `moh redo` now to get that copy back"
+_MAY_HOLD = "it may hold the only copy of a file that undo cannot restore, such as {}. If not, {}"
+_GIT_MAY_HOLD = (
+    "git may hold the only copy of a file that undo cannot restore, so all of its state is left. "
+    "`git log --all --stat` shows what it has"
+)
+_WHOLE_REPOSITORY = (_GIT_CHANGED, _GIT_MAY_HOLD)
 _DAMAGED = "part of the turn's record is damaged, so some of its changes may stand"
 
 
@@ -44,12 +51,15 @@ class _Leave(Exception):
 
 
 class Reversal:
-    def __init__(self, source: Generation, so_far: Generation, recorder: Recorder, arrivals: Arrivals) -> None:
+    def __init__(
+        self, source: Generation, so_far: Generation, recorder: Recorder, arrivals: Arrivals, losses: Losses
+    ) -> None:
         """`so_far` is what an earlier try at this reversal has recorded, if there was one."""
         self._source, self._so_far, self._recorder = source, so_far, recorder
         assert source.header
         self._project, self._twins = source.header.roots[0], Twins(source.header.roots)
         self._arrivals, self._databases = arrivals, Databases(source)
+        self._losses, self._holders = losses, losses.holders(source)
         self.left = dict(so_far.left)
         self._left_below: set[str] = set()  # The folders that hold something that stays.
         # A repository that the turn itself made goes whole. No other loses an object.
@@ -67,6 +77,8 @@ class Reversal:
         if self._so_far.reversing is None:
             for git_dir in repositories.changed_since(self._source):
                 self._leave(git_dir, _GIT_CHANGED)
+            for git_dir in self._losses.repositories(self._source):
+                self._leave(git_dir, _GIT_MAY_HOLD)
             for repository in repositories.made_by(self._source):
                 self._prepare_to_remove(repository)
             for path in self._source.outside:
@@ -138,7 +150,7 @@ class Reversal:
         if not self._recorder.covers(path):
             raise _Leave("it is outside the project")
         git_dir = self._source.git_dir_of(path)
-        is_left = self.left.get(git_dir or "") == _GIT_CHANGED
+        is_left = self.left.get(git_dir or "") in _WHOLE_REPOSITORY
         if git_dir and git.is_object(path, git_dir) and (is_left or git_dir not in self._new):
             if isinstance(step, PathEdit) and step.change.before:
                 with suppress(_Leave, FileNotFoundError):  # One that is there, or has no folder, needs no word.
@@ -188,12 +200,15 @@ class Reversal:
                 raise _Leave(_DATABASE)
             elif status and _would_lose_writes(edit, way, status):
                 raise _Leave(_IN_USE)
+            elif edit.id in self._holders and not edit.change.loses_content:
+                remedy = "put its old content back with `cp`" if before and before.is_file else "remove it with `rm`"
+                raise _Leave(_MAY_HOLD.format(printable(os.path.relpath(self._losses.largest, self._project)), remedy))
             elif before is None:
                 self._remove(edit.path, way, status)
             elif status and now and (edit.change.only_metadata or (before.is_folder and now.is_folder)):
                 self._set_metadata(edit, before, way, status)
             elif edit.change.loses_content or edit.change.only_metadata:
-                raise _Leave(_NOT_KEPT if status else f"{_NOT_KEPT}. {_MAY_BE_PACKED}")
+                raise _Leave(_NOT_KEPT)
             else:
                 self._replace(edit, before, way, status)
 
@@ -282,7 +297,7 @@ class Reversal:
             if move.state.is_file and self._databases.is_someone_elses(new):
                 raise _Leave(_DATABASE)
             is_walked = move.state.is_folder and not move.exchange
-            if is_walked and any(why == _GIT_CHANGED and within(left, new) for left, why in self.left.items()):
+            if is_walked and any(why in _WHOLE_REPOSITORY and within(left, new) for left, why in self.left.items()):
                 raise _Leave("it holds a repository whose state has changed since")
             others = self._changed_in(source, self._source.moved_at[move.id]) if is_walked else []
             with renaming(

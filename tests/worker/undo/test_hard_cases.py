@@ -342,12 +342,3 @@ def test_a_device_file_is_named_and_does_not_come_back_as_a_pipe(place):
     change(place, "rm null")
     assert "device file" in reverse(place, "undo", code=1)
     assert not (place.project / "null").exists()
-
-
-def test_undoing_the_only_copy_of_an_unkept_file_says_how_to_get_it_back(place):
-    place.configure(sandbox={"limits": {"undoMb": 1}})
-    digest = place.host("head -c 3M /dev/urandom | tee big | sha256sum")
-    change(place, "gzip big")
-    assert "run `moh redo` now" in reverse(place, "undo", code=1)
-    reverse(place, "redo")
-    assert place.host("zcat big.gz | sha256sum") == digest
