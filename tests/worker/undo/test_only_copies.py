@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import call
 from tests.worker.undo.test_hard_cases import change, reverse
 
 COMMIT = "git -c user.name=a -c user.email=a@b.test commit -qm"
@@ -41,6 +42,13 @@ def test_a_copy_that_an_earlier_turn_made_stays(place, digest):
     reverse(place, "undo", code=1)
     assert "such as big. If not, remove it with `rm`" in reverse(place, "undo", code=1)
     assert place.host("zcat big.gz | sha256sum") == digest
+
+
+def test_going_back_several_turns(place, digest):
+    for flags, command in (((), EDIT), (("--resume",), "tar czf a.tgz big"), (("--resume",), "rm big")):
+        assert place.run([call("bash", command=command)], "--allow", "bash", *flags).returncode == 0
+    reverse(place, "undo", "--all", code=1)
+    assert place.host("tar xzOf a.tgz | sha256sum; cat a.py") == digest + SOURCE
 
 
 def test_the_copy_goes_once_the_file_is_back(place, digest):
