@@ -30,7 +30,10 @@ class Uplink:
         while True:
             self._posted.get()
             with self._sending, suppress(OSError):  # The main loop notices that the supervisor is gone.
-                self._outbox.popleft()()
+                try:
+                    self._outbox.popleft()()
+                except frames.BadFrame:  # An answer to it may be awaited, so the jail must end rather than hang.
+                    self._control.shutdown(socket.SHUT_RDWR)
 
     def post(self, report: Report) -> None:
         """Never waits. It is for reports that a command cannot pile up."""

@@ -1,12 +1,27 @@
 """The list of what one step changed, for the person and the model."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, islice, takewhile
+from typing import TypeVar
+
+from msgspec import json
 
 from moh.worker.protocol.control import MAX_LISTED, ChangeReport, Listed
 from moh.worker.record import git
 from moh.worker.record.states import State, same
 from moh.worker.record.subtrees import SubtreeIndex
+
+_MAX_LIST_BYTES = 2 << 20  # For each of a report's lists, so that the report fits a frame.
+
+T = TypeVar("T")
+
+
+def _first(items: Iterable[T]) -> list[T]:
+    """As many as a report may list."""
+    listed = list(islice(items, MAX_LISTED))
+    totals = accumulate(len(json.encode(item)) for item in listed)
+    return listed[: sum(1 for _ in takewhile(lambda total: total <= _MAX_LIST_BYTES, totals))]
 
 
 def printable(path: str) -> str:
@@ -61,5 +76,6 @@ class StepChanges:
         files += repositories.values()
         if not (files or self.unkept or self.outside):
             return None
-        unkept, outside = ([printable(path) for path in paths[:MAX_LISTED]] for paths in (self.unkept, self.outside))
-        return ChangeReport(runner, files[:MAX_LISTED], max(0, len(files) - MAX_LISTED), unkept, outside)
+        unkept, outside = (_first(map(printable, paths)) for paths in (self.unkept, self.outside))
+        listed = _first(files)
+        return ChangeReport(runner, listed, len(files) - len(listed), unkept, outside)
