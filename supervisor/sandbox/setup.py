@@ -17,7 +17,7 @@ from moh.supervisor.sandbox.fence import extended, fence_for
 from moh.supervisor.sandbox.git import Repository, tips
 from moh.supervisor.sandbox.project_lock import ProjectLock
 from moh.supervisor.sandbox.read_rules import Opened, opened_by_rules
-from moh.supervisor.sandbox.scratch import locked_scratch
+from moh.supervisor.sandbox.scratch import locked_scratch, unlock_scratch
 from moh.supervisor.sandbox.secret_watch import SecretWatch
 from moh.supervisor.sandbox.secrets import Secrets
 from moh.supervisor.settings.identity import HeldFolder
@@ -52,7 +52,8 @@ class SandboxSetup:
             self.first_plan = self.plan(fenced=settings.level is not Level.YOLO)
             order = frame(self.first_plan)
         except (OSError, UnicodeError, Failure) as error:
-            os.rmdir(self.fence.private_tmp)
+            os.rmdir(scratch)
+            unlock_scratch(scratch, self._scratch_lock)
             self.project_lock.close()
             raise error if isinstance(error, Failure) else Failure(f"cannot plan the sandbox: {error}") from None
         self.first_worker = worker or WorkerProcess()
@@ -116,4 +117,4 @@ class SandboxSetup:
     def release(self) -> None:
         self.folder.close()
         self.secret_watch.close()
-        os.close(self._scratch_lock)
+        unlock_scratch(self.fence.private_tmp, self._scratch_lock)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from moh.worker.process.trees import way_to
+from moh.worker.protocol.plan import SCRATCH_LOCK
 
 
 def remove_tree(top: str, only: Callable[[str], bool] = lambda _: True) -> None:
@@ -33,7 +34,9 @@ def remove_tree(top: str, only: Callable[[str], bool] = lambda _: True) -> None:
 
 
 def remove_if_abandoned(folder: str) -> None:
-    """The supervisor holds a lock on a conversation's scratch folder for as long as it wants it."""
+    """The supervisor holds a lock beside a conversation's scratch folder for as long as it wants it."""
     with suppress(OSError):
-        fcntl.flock(os.open(folder, os.O_DIRECTORY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with suppress(FileNotFoundError):
+            fcntl.flock(os.open(folder + SCRATCH_LOCK, os.O_DIRECTORY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.rmdir(folder + SCRATCH_LOCK)
         remove_tree(folder)

@@ -13,6 +13,8 @@ from moh.worker.protocol.frames import Message
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 SETTINGS_FOLDERS = (".config", ".cache", ".local/share")  # Of a home. Each tool has a name of its own in them.
 
+SCRATCH_LOCK = ".lock"  # Added to a scratch folder's path, it names the empty folder that is locked for it.
+
 
 class Guarantee(StrEnum):
     UNPRIVILEGED = "unprivileged"

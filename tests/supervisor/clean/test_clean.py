@@ -164,10 +164,10 @@ def test_a_running_moh_keeps_its_own(place):
     (persons := Path(place.env["TMPDIR"], "moh-20270104")).mkdir()
     with running(place, "echo a > ~/f; echo b > $TMPDIR/f; echo c > f; echo ready; read; cat ~/f $TMPDIR/f") as process:
         assert process.stdout.readline() == "ready\n"
-        (own,) = set(persons.parent.iterdir()) - {abandoned.parent, persons}
+        own, lock = sorted(set(persons.parent.iterdir()) - {abandoned.parent, persons})
         (servers := own.with_suffix(".11111111")).mkdir()
         assert " in use " in row(clean(place, "--yes", "--conversations"), place.project)
-        assert set(persons.parent.iterdir()) == {own, servers, persons}
+        assert set(persons.parent.iterdir()) == {own, lock, servers, persons}
         assert process.communicate("\n")[0] == "a\nb\n"
     assert place.moh("undo").returncode == 0
 
@@ -195,7 +195,7 @@ def test_a_scratch_folder_that_is_taken_before_its_lock_is_made_again(tmp_path, 
 
     monkeypatch.setattr(fcntl, "flock", taken_first)
     path, lock = scratch_folders.locked_scratch()
-    assert os.path.samestat(os.fstat(lock), os.stat(path))
+    assert os.path.samestat(os.fstat(lock), os.stat(f"{path}.lock")) and os.path.isdir(path)
     os.close(lock)
 
 
