@@ -15,6 +15,7 @@ Keys = tuple[str, ...]
 
 _LONGEST = 250_000  # Characters. A file that `read_text` had to cut has more.
 _DEEPEST, _MOST_VALUES = 32, 100_000
+_BYTEWISE = ("ini", "npmrc", "pairs", "properties")  # These can hold bytes that are not UTF-8.
 _QUOTED = r'"(?:\\.|[^"\\])*+"'
 
 
@@ -203,7 +204,8 @@ def parse(text: str, form: str) -> Tree | None:
         return None
     with suppress(ValueError, TypeError, RecursionError, msgspec.MsgspecError):
         if isinstance(tree := _FORMATS[form][0](text) or {}, dict) and is_within_limits(tree):
-            _json(tree)  # YAML has keys that JSON has not.
+            if form not in _BYTEWISE:
+                _json(tree)  # YAML has keys that JSON has not.
             return tree
     return None
 

@@ -39,9 +39,10 @@ def copy_of(path: str, project: str, sources: Sources, credentials: Credentials,
     indexes = dict.fromkeys(site for address in addresses for site in sites_of(address))
     try:
         entries = netrc(path).hosts
-    except (NetrcParseError, OSError, UnicodeError):
+    except (NetrcParseError, OSError, UnicodeError) as error:
         if any(site.host in read_text(path) for site in indexes):
-            notices.append(f"{path} cannot be parsed, so no index gets its credential from there. Mend the file.")
+            why = "is not UTF-8" if isinstance(error, UnicodeError) else "cannot be parsed"
+            notices.append(f"{path} {why}, so no index gets its credential from there. Mend the file.")
         return ""
     lines, in_project = [], _projects_indexes(project)
     for host, (user, _, password) in entries.items():

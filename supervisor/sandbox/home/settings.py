@@ -30,7 +30,7 @@ from moh.supervisor.sandbox.home.sources import (
     referred_to,
 )
 from moh.supervisor.sandbox.home.tools import SCRIPTS
-from moh.supervisor.sandbox.textfile import read_text
+from moh.supervisor.sandbox.textfile import read_settings
 from moh.supervisor.sandbox.toolchains import ReadablePaths, names_in
 from moh.supervisor.secrets.vault import Vault
 
@@ -38,6 +38,7 @@ _WRITTEN = r".*(?:CACHE|STORE|CACHE_PATH|DIRS?|FOLDER|GOBIN|INSTALL(?:_ROOT)?|LO
 _READ = r".*(?:FIND_LINKS|CONSTRAINTS?|SOURCE_.+_(?:DIRECTORY|LOCAL_REGISTRY))"
 # No tool can parse it either, so none goes on without the person's index.
 _UNREADABLE = '["moh could not read these settings outside the sandbox\n'
+_NOT_UTF8 = "has bytes that are not UTF-8", "Save it as UTF-8"
 _NO_ADDRESS = (
     "your own settings give no address for that index, and the project's do not count. "
     "Add it under the same name, as `poetry config repositories.NAME URL` does."
@@ -77,15 +78,16 @@ class ToolSettings:
             text = _UNREADABLE if source.tree is None else formats.unparse(tree, source.form)
             if source.name:
                 self.files[source.name] = text
-            elif tree != formats.parse(read_text(source.path), source.form) or self._is_hidden(source.path):
-                self.stand_ins[source.path] = text.encode()
+            elif tree != formats.parse(read_settings(source.path), source.form) or self._is_hidden(source.path):
+                self.stand_ins[source.path] = text.encode(errors="surrogateescape")
 
     def _is_hidden(self, path: str) -> bool:
         return path in self._reach.hidden or not os.stat(path).st_mode & 0o004
 
     def _cleaned(self, source: ToolSource, credentials: Credentials) -> Tree:
         if source.tree is None:
-            self.notices.append(f"{source.path} cannot be parsed, so its tool fails in the sandbox. Mend the file.")
+            why, remedy = ("cannot be parsed", "Mend the file") if source.is_utf8 else _NOT_UTF8
+            self.notices.append(f"{source.path} {why}, so its tool fails in the sandbox. {remedy}.")
             return {}
         # The items of a list share their keys, so the whole list goes.
         barred = {keys for keys, value in leaves(source.tree) if _announces_credential(str(value))}

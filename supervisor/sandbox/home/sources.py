@@ -15,12 +15,12 @@ from moh.policy.credentials import name_of
 from moh.policy.fence import Fence, within
 from moh.policy.secrets import Site
 from moh.supervisor.sandbox.environment import search_path
-from moh.supervisor.sandbox.home import formats
 from moh.supervisor.sandbox.home.credentials import ADDRESS, sites_of
+from moh.supervisor.sandbox.home.encodings import NotUtf8, tree_of
 from moh.supervisor.sandbox.home.formats import Keys, Tree, leaves, rewritten
 from moh.supervisor.sandbox.home.places import Places
 from moh.supervisor.sandbox.home.tools import TOOLS, PackageTool
-from moh.supervisor.sandbox.textfile import read_text
+from moh.supervisor.sandbox.textfile import read_settings, read_text
 from moh.supervisor.sandbox.toolchains import ReadablePaths
 
 # Patterns for a setting's name, as tools.py spells it.
@@ -40,6 +40,7 @@ class ToolSource(Struct):
     path: str = "the environment"
     form: str = ""
     name: str = ""  # Of its copy in the private home. A file of the system's has none, and stays where it is.
+    is_utf8: bool = True  # False if that is why it has no tree.
 
 
 def is_named(pattern: str, keys: Keys) -> re.Match[str] | None:
@@ -136,13 +137,16 @@ class Sources:
         if form == "xml" and not name and not self._adds_to_maven(path):
             return
         if real := self._reach.resolve(path, noting=False):
-            yield self._without_moves(ToolSource(tool, formats.parse(read_text(real), form), real, form, name))
+            try:
+                yield self._without_moves(ToolSource(tool, tree_of(real, form), real, form, name))
+            except NotUtf8:
+                yield ToolSource(tool, None, real, form, name, is_utf8=False)
         elif not within(path, self._fence.project):
             self.notices.append(f"{path} leads into the project, where commands can change it, so they do not get it.")
 
     def _adds_to_maven(self, path: str) -> bool:
         """Maven comes with a file of comments, which would cost every start its parser."""
-        text = "".join(part.rpartition("-->")[2] for part in read_text(path).split("<!--"))
+        text = "".join(part.rpartition("-->")[2] for part in read_settings(path).split("<!--"))
         has_own = os.path.exists(self._places.outside(".m2/settings.xml"))
         return has_own or any(sign in text for sign in ("<server>", "<proxy>", "<localRepository>", "<url>https", "@"))
 
