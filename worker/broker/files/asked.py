@@ -17,6 +17,7 @@ class AskedFiles:
     def __init__(self, plan: Plan, bounds: Bounds, asks: Asks, runners: Runners) -> None:
         self._plan, self._bounds, self._asks, self._runners = plan, bounds, asks, runners
         self._rules = [rule for rule in plan.asks if rule.tool != "bash"]
+        self.has_rules = bool(self._rules)
         self._policies: dict[frozenset[Rule], FilePolicy] = {}
 
     def _policy(self, approved: frozenset[Rule] = frozenset()) -> FilePolicy:
@@ -28,7 +29,7 @@ class AskedFiles:
         return self._policies[approved]
 
     def may_cover(self, names: Sequence[str], *tools: FileTool) -> bool:
-        return bool(self._rules) and any(self._policy().rules.may_deny(tool, names) for tool in tools)
+        return self.has_rules and any(self._policy().rules.may_deny(tool, names) for tool in tools)
 
     def require(self, call: Syscall, use: Use, file: File) -> None:
         """A tool's own calls pass, since the gate has judged its path."""

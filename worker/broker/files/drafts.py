@@ -18,7 +18,7 @@ def beside(path: str) -> str:
 def replacing(target: Resolved, draft: str, *, keep_content: bool) -> Iterator[str]:
     """Yields a path to a copy beside the target, named `draft`. It takes the target's name if the block succeeds."""
     with entry_at(target.path) as entry:
-        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if target.stat else 0o666, dir_fd=entry.folder)
+        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=entry.folder)
         try:
             if target.stat:
                 if keep_content:

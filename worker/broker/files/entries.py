@@ -15,6 +15,7 @@ from moh.worker.broker.files.drafts import without_setuid
 from moh.worker.broker.files.guard import FileGuard
 from moh.worker.broker.files.lookup import FolderEntry, Lookup, NoFolder, Resolved, self_path
 from moh.worker.broker.files.mounts import Mounts
+from moh.worker.broker.files.umask import with_umask
 from moh.worker.broker.files.vetting import Vetting
 from moh.worker.broker.syscall import Handler, Result, Syscall, failure, known_flags
 from moh.worker.confine import kernel
@@ -101,9 +102,8 @@ class Entries:
     def _make(self, call: Syscall, folder: int, address: int, use: Use, make: Callable[..., None]) -> Result:
         with self._destination(call, folder, address, use) as entry:
             self._require_new(call, use, entry)
-            call.adopt_umask()
             with self._guard.recording.changing(call, entry, How.REPLACE):
-                make(entry.name, dir_fd=entry.folder)
+                with_umask(call, make, entry.name, dir_fd=entry.folder)
         self._guard.shared.named(entry.path)
         self._guard.inspected.made_pipe(call, entry.path)
         return 0
@@ -139,7 +139,8 @@ class Entries:
         guard, flags = self._guard, known_flags(flags, kernel.AT_SYMLINK_FOLLOW | kernel.AT_EMPTY_PATH)
         follow = bool(flags & kernel.AT_SYMLINK_FOLLOW)
         with self._lookup.named(call, old_folder, call.text(old), flags, follow=follow) as source:
-            if source.fd is None:
+            # The other name of a removed file may be the one by which undo keeps it.
+            if source.fd is None or (source.unlinked and guard.links.are_foreign(source)):
                 raise failure(errno.ENOENT)
             with self._destination(call, new_folder, new, Use.PLACE) as entry, ExitStack() as stack:
                 self._require_new(call, Use.PLACE, entry)
@@ -153,6 +154,7 @@ class Entries:
                 file, into = self._mounts.on_one(stack, (source.fd, source.path), entry.above)
                 with guard.recording.linking(call, source, entry):
                     self._reparent(lambda: os.link(self_path(file), entry.name, dst_dir_fd=into, follow_symlinks=True))
+                    guard.shared.restore_modes(entry.path)
             guard.links.added(source, entry.path)
         guard.shared.named(entry.path)
         return 0
@@ -172,7 +174,7 @@ class Entries:
             if problem := _why_no_rename(source, target, flags):
                 self._mounts.on_one(stack, source.above, target.above)  # The kernel gives that error first.
                 raise failure(problem)
-            if not flags and self._vetting.save(call, source, target):
+            if not exchange and self._vetting.save(call, source, target):
                 return 0
             guard.require_move(call, source, target)
             self._vetting.masks.before_new_name(call, source)
@@ -183,6 +185,7 @@ class Entries:
             out_of, into = self._mounts.on_one(stack, source.above, target.above, moving=moving)
             with guard.recording.moving(call, source, target, exchange=exchange):
                 self._reparent(lambda: kernel.rename(out_of, source.name, into, target.name, flags))
+                guard.shared.restore_modes(source.path, target.path)
             if source.stat and target.stat and os.path.samestat(source.stat, target.stat):
                 return 0  # Between two names of one file, rename does nothing.
             if exchange:

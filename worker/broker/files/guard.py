@@ -127,7 +127,7 @@ class FileGuard:
         if not target.nameless:
             self.asked.require(call, use, File(target.path, target.file_kind, target.aliases))
         if use is Use.READ:
-            for file in self._also_read(call, target):
+            for file in self._also_read(call, target) if self.asked.has_rules else ():
                 self.asked.require(call, use, file)
             self.secret.require_read(call, target)
         self.inspected.require(call, use, target, kind)
@@ -264,7 +264,9 @@ class FileGuard:
         for name in names:  # A copy would be a way to read it.
             self._require(Use.READ, self._linked(name))
         all_allowed = not any(self._denial(use, self._linked(name)) for name in names)
-        if all_allowed and (len(names) == target.stat.st_nlink or not self.policy.bounds.fenced):
+        # With no fence, unknown names may change too. But a removed file's may be the one by which undo keeps it.
+        may_change_unknown = not (self.policy.bounds.fenced or target.unlinked)
+        if all_allowed and (len(names) == target.stat.st_nlink or may_change_unknown):
             return names
         can_copy = target.stat.st_uid == os.geteuid() and os.access(os.path.dirname(target.path), os.W_OK)
         if target.unlinked or not can_copy:

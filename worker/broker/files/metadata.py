@@ -114,7 +114,7 @@ class Metadata:
     def _chown(self, call: Syscall, find: Find, user: int, group: int, *_: int) -> Result:
         def change(handle: str) -> None:
             try:
-                os.chown(handle, signed(user), signed(group))
+                os.chown(handle, user & 0xFFFFFFFF, group & 0xFFFFFFFF)
             except OSError as error:  # A user namespace has no name for other users, and calls them invalid.
                 raise failure(errno.EPERM) if error.errno == errno.EINVAL else error from None
 

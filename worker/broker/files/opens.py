@@ -14,8 +14,9 @@ from moh.worker.broker.files.drafts import without_setuid
 from moh.worker.broker.files.fifos import Fifos
 from moh.worker.broker.files.guard import FileGuard
 from moh.worker.broker.files.locks import GitLocks
-from moh.worker.broker.files.lookup import Lookup, Resolved, reopen, self_path
+from moh.worker.broker.files.lookup import Lookup, Resolved, reopen
 from moh.worker.broker.files.terminals import Terminals, is_terminal
+from moh.worker.broker.files.umask import with_umask
 from moh.worker.broker.files.vetting import Vetting
 from moh.worker.broker.syscall import Disposition, Handler, Result, Syscall, failure
 from moh.worker.confine import kernel
@@ -82,6 +83,8 @@ class Opens:
                 return Disposition.CONTINUE
             if exclusive:
                 raise failure(errno.EEXIST)
+            if flags & os.O_DIRECTORY and target.kind != stat.S_IFDIR:
+                raise failure(errno.ENOTDIR)
             if flags & os.O_TMPFILE == os.O_TMPFILE:
                 return self._create_unnamed(call, target, flags, mode)
             if flags & _CHANGES and target.kind == stat.S_IFDIR:
@@ -99,12 +102,13 @@ class Opens:
             guard.require(call, Use.READ, target)
         if not is_plain:
             flags = self._flags_allowed(call, target, flags)
-        call.adopt_umask()
         above, _, name = target.path.rpartition("/")
         folder = kernel.pin(above or "/", os.O_DIRECTORY)
         try:
             with guard.recording.changing(call, target, How.OPEN):
-                fd = os.open(name, flags | os.O_EXCL | os.O_NOCTTY, without_setuid(mode), dir_fd=folder)
+                fd = with_umask(
+                    call, os.open, name, flags | os.O_EXCL | os.O_NOCTTY, without_setuid(mode), dir_fd=folder
+                )
                 try:
                     number = call.add(fd, flags)
                 except OSError:
@@ -128,11 +132,8 @@ class Opens:
         return flags
 
     def _create_unnamed(self, call: Syscall, folder: Resolved, flags: int, mode: int) -> Result:
-        if folder.kind != stat.S_IFDIR:
-            raise failure(errno.ENOTDIR)
         self._guard.require(call, Use.WRITE, Resolved(f"{folder.path.rstrip('/')}/#unnamed", None))
-        call.adopt_umask()
-        return call.give(os.open(folder.handle, flags & ~os.O_NOFOLLOW, without_setuid(mode)), flags)
+        return call.give(with_umask(call, os.open, folder.handle, flags & ~os.O_NOFOLLOW, without_setuid(mode)), flags)
 
     def _existing(self, call: Syscall, target: Resolved, flags: int) -> Result:
         if flags & os.O_ACCMODE != os.O_WRONLY:
@@ -162,8 +163,11 @@ class Opens:
             fd = reopen(handle, flags & ~os.O_TRUNC)
             try:
                 number = call.add(fd, flags)
-                if emptied:
-                    os.truncate(self_path(fd), 0)
+                # Not by truncate(2), which on some file systems leaves an empty file's time as it is.
+                if emptied and flags & os.O_ACCMODE in (os.O_WRONLY, os.O_RDWR):
+                    os.ftruncate(fd, 0)
+                elif emptied:
+                    os.close(reopen(handle, os.O_WRONLY | os.O_TRUNC))
             finally:
                 os.close(fd)
         return number

@@ -59,7 +59,7 @@ class Recording:
         with ExitStack() as stack:
             stack.enter_context(self.changing(call, target, how))
             for name in names:
-                if name != target.path and self._recorder.covers(name):
+                if (target.unlinked or name != target.path) and self._recorder.covers(name):
                     stack.enter_context(self._recorder.changing(name, target.stat, how, self._owner(call)))
             yield
 

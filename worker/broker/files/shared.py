@@ -69,20 +69,24 @@ class SharedFolders:
 
     def named(self, path: str, *, moved_in: bool = False) -> None:
         """After a command gave a file this name, anywhere."""
-        if not (self._true_modes or self.holds(path)):
+        if not self.holds(path):
             return
         with suppress(FileNotFoundError):  # The person was quicker.
             identity, status = kernel.identity(path, follow=False), os.lstat(path)
-            if self.holds(path):
-                self._made.add(identity)
-                if moved_in and stat.S_ISDIR(status.st_mode):
-                    inside = tree(path, skip_unreadable=True)
-                    self._made.update(kernel.identity(entry.path, follow=False) for entry in inside)
-            if self.holds(path) and self._is_shared(os.path.dirname(path)):
+            self._made.add(identity)
+            if moved_in and stat.S_ISDIR(status.st_mode):
+                inside = tree(path, skip_unreadable=True)
+                self._made.update(kernel.identity(entry.path, follow=False) for entry in inside)
+            if self._is_shared(os.path.dirname(path)):
                 self.tops.add(path)
                 self._close_to_others(path, identity, status)
-            elif (mode := self._true_modes.pop(identity, None)) is not None:
-                os.chmod(path, mode)
+
+    def restore_modes(self, *paths: str) -> None:
+        """For files that may just have left such a folder. It must come before undo notes how they were left."""
+        for path in paths if self._true_modes else ():
+            if not (self.holds(path) and self._is_shared(os.path.dirname(path))):
+                with suppress(OSError, KeyError):
+                    os.chmod(path, self._true_modes.pop(kernel.identity(path, follow=False)))
 
     def _close_to_others(self, path: str, identity: kernel.Identity, status: os.stat_result) -> None:
         has_one_name = stat.S_ISDIR(status.st_mode) or status.st_nlink == 1

@@ -27,6 +27,7 @@ from moh.worker.broker.files.history import CommittedFiles
 from moh.worker.broker.files.lookup import FolderEntry, Resolved, entry_at, reopen, self_path
 from moh.worker.broker.files.masks import Masks
 from moh.worker.broker.files.recording import Author
+from moh.worker.broker.files.umask import with_umask
 from moh.worker.broker.syscall import Denied, Syscall, failure
 from moh.worker.broker.uplink import Uplink
 from moh.worker.process.processes import Runners
@@ -71,6 +72,7 @@ class Vetting:
         guard = self._guard
         if not (source.kind == stat.S_IFREG and target.kind in (None, stat.S_IFREG) and source.path != target.path):
             return False
+        assert source.stat
         is_protected = guard.is_only_protected(call, Use.PLACE, target)
         is_config = self.masks.holds_config(target) or self._is_main_config(target)
         if not (is_protected or (is_config and guard.allows(call, Use.READ, target))):
@@ -90,7 +92,8 @@ class Vetting:
             guard.require_move(call, source, target)
         if target.stat is None or content != _content(target):
             guard.require_all_but_protection(call, Use.WRITE, target)
-            self._write(call, target, content)  # A copy, since the caller may still hold its file open for writing.
+            # A copy, since the caller may still hold its file open for writing.
+            self._write(call, target, content, (target.stat or source.stat).st_mode)
         with guard.recording.changing(call, source, How.REMOVE):
             os.unlink(source.name, dir_fd=source.folder)
         return True
@@ -146,12 +149,14 @@ class Vetting:
             return None
         if len(self._drafts) >= _MAX_DRAFTS or not guard.is_only_protected(call, Use.WRITE, target):
             return None
+        if target.stat and not os.access(target.handle, os.W_OK):
+            raise failure(errno.EACCES)
         if not guard.allows(call, Use.READ, target) or (runner := self._runners.of(call.pid)) is None:
             return None
-        call.adopt_umask()
         with suppress(OSError), ExitStack() as stack:  # Not every file system has unnamed files and leases.
             entry = stack.enter_context(entry_at(target.path))
-            writer = os.open(".", os.O_TMPFILE | os.O_WRONLY, without_setuid(mode), dir_fd=entry.folder)
+            unnamed = os.O_TMPFILE | os.O_WRONLY
+            writer = with_umask(call, os.open, ".", unnamed, without_setuid(mode), dir_fd=entry.folder)
             stack.callback(os.close, writer)
             stack.callback(os.close, reader := reopen(self_path(writer), os.O_RDONLY))
             if not flags & os.O_TRUNC:
@@ -219,7 +224,7 @@ class Vetting:
         require(call, Use.WRITE, target)
         if target.stat:
             with open(self_path(draft.fd), "rb") as whole:
-                self._write(call, target, whole.read())
+                self._write(call, target, whole.read(), target.stat.st_mode)
         else:  # The very file, since git has noted its inode in the index.
             with guard.recording.changing(call, target, How.REPLACE):
                 os.link(self_path(draft.fd), target.name, dst_dir_fd=target.folder, follow_symlinks=True)
@@ -257,13 +262,13 @@ class Vetting:
         names = {path.removeprefix(f"{folder}/") for folder in (fence.project, top)}
         return any(self._history.has(os.fsencode(name), content) for name in names)
 
-    def _write(self, call: Author, target: Resolved, content: bytes, mode: int | None = None) -> None:
+    def _write(self, call: Author, target: Resolved, content: bytes, mode: int) -> None:
         self._remember(target)
         with self._guard.recording.replacing(call, target, How.REPLACE, keep_content=False) as copy:
+            os.chmod(copy, 0o600)  # The file that it replaces may be read-only.
             with open(copy, "wb") as file:
                 file.write(content)
-            if mode is not None:
-                os.chmod(copy, without_setuid(mode))
+            os.chmod(copy, without_setuid(mode))
 
     def _write_in_place(self, call: Syscall, target: Resolved, content: bytes) -> None:
         with self._guard.changing(call, Use.WRITE, How.REWRITE, target) as handle, open(handle, "wb") as file:

@@ -11,6 +11,7 @@ from moh.policy.access import Use
 from moh.policy.fence import Zone
 from moh.worker.broker.files.guard import FileGuard
 from moh.worker.broker.files.lookup import Lookup, at, self_path
+from moh.worker.broker.files.umask import with_umask
 from moh.worker.broker.inspections import Inspections
 from moh.worker.broker.network.sockets import WeakSocketSet
 from moh.worker.broker.syscall import Denied, Syscall, failure
@@ -42,15 +43,14 @@ class UnixSockets:
             if target.stat:
                 raise failure(errno.EADDRINUSE)
             self._guard.require(call, Use.WRITE, target)
-            call.adopt_umask()
             if path[0] != "/":
                 os.chdir(f"/proc/{call.pid}/cwd")
             # The name is bound as it was given, since getsockname tells it. It must lead to the checked place.
             with self._guard.recording.changing(call, target, How.REPLACE):
                 if os.path.realpath(path) == target.path:
-                    kernel.bind(sock.fileno(), raw)
+                    with_umask(call, kernel.bind, sock.fileno(), raw)
                 else:
-                    sock.bind(f"{self_path(target.folder)}/{target.name}")
+                    with_umask(call, sock.bind, f"{self_path(target.folder)}/{target.name}")
         self._guard.shared.named(target.path)
         for inode, fd in list(self._files.items()):
             if not os.fstat(fd).st_nlink:

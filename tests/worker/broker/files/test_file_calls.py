@@ -72,3 +72,39 @@ def test_what_is_left_in_the_shared_tmp_is_removed(anywhere):
     assert done.stdout == "made\n"
     assert done.returncode == 0 if anywhere.namespaces else "put the program in $TMPDIR" in done.stderr
     assert not os.path.exists(name)
+
+
+def test_emptying_an_empty_file_sets_its_time(anywhere):
+    stamp = f"/dev/shm/{anywhere.root.name}"  # Some file systems set it at any truncation. tmpfs does not.
+    expect(anywhere, works=[f"touch -d 2001-01-01 {stamp} old; : >{stamp}; test {stamp} -nt old"])
+
+
+def test_the_highest_user_and_group_numbers_are_refused_as_others_are(anywhere):
+    done = anywhere.exec("touch f; chown 4294967294 f; chgrp 2147483648 f")
+    assert done.stderr.count("Operation not permitted") == 2, done.stderr
+
+
+def test_a_file_with_a_stand_in_is_no_folder(anywhere):
+    done = anywhere.exec("""/usr/bin/python3 -c 'import os; os.open("/etc/passwd", os.O_DIRECTORY)'""")
+    assert "NotADirectoryError" in done.stderr
+
+
+@pytest.mark.parametrize(("umask", "mode"), [("177", "600"), ("777", "0")])
+def test_a_commands_umask_holds_only_for_its_own_files(anywhere, umask, mode):
+    anywhere.host("seq 30000 | tee large >../outside/linked; ln ../outside/linked")
+    done = anywhere.exec(f"umask {umask}; : >key && echo | tee large >>linked && stat -c %a key && rm -f key")
+    assert (done.returncode, done.stdout) == (0, f"{mode}\n"), done.stderr
+    assert anywhere.moh("undo").returncode == 0
+    anywhere.host("seq 30000 | cmp large; cmp large linked")
+
+
+def test_a_protected_file_is_renamed_into_place_whatever_the_modes(anywhere):
+    anywhere.host("mkdir -p sub/.husky; echo true >sub/.husky/hook")
+    expect(
+        anywhere,
+        works=[
+            "cd sub/.husky; install -m 700 hook ../new; rm hook; mv ../new hook && stat -c %a hook | grep -x 700",
+            "git init -q r; cd r; cp .git/config new; git config -f new user.name A; chmod 444 .git/config; "
+            "mv -f new .git/config && git config user.name | grep -x A",
+        ],
+    )

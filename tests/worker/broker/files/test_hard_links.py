@@ -94,3 +94,18 @@ def test_a_link_is_no_way_past_a_later_ask_rule(anywhere):
     anywhere.configure(permissions={"ask": ["read:notes"]})
     done = anywhere.exec("cat ~/twin")
     assert (done.returncode, done.stdout) == (126, ""), done.stderr
+
+
+def test_a_write_through_a_lost_name_is_recorded_when_the_file_has_that_name_again(anywhere):
+    anywhere.host("echo old >a")
+    expect(anywhere, works=["exec 5<a; ln a b; rm a; ln b a; rm b; sleep 0.3; echo more >>/dev/fd/5; grep more a"])
+    undone = anywhere.moh("undo")
+    assert (undone.returncode, anywhere.host("ls; cat a")) == (0, "a\nold\n"), undone.stdout + undone.stderr
+
+
+def test_a_descriptor_is_no_way_to_what_undo_keeps_of_a_removed_file(anywhere):
+    anywhere.host("echo old | tee a b c")
+    script = "exec 5<a 6<b 7<c; rm a b c; echo new >/dev/fd/5; ln -L /dev/fd/6 d && echo new >d; chmod 0 /dev/fd/7"
+    anywhere.exec(script, "--yolo")
+    undone = anywhere.moh("undo")
+    assert (undone.returncode, anywhere.host("cat *")) == (0, "old\n" * 3), undone.stdout + undone.stderr

@@ -94,3 +94,13 @@ def test_another_users_link_is_not_followed(container, top):
     os.lchown(top, 4322, 4322)
     assert container.exec(f"echo new | tee {top}").returncode == 1
     assert notes.read_text() == "old"
+
+
+def test_undo_knows_the_mode_with_which_a_file_left(container):
+    top = f"/tmp/{container.root.name}"
+    done = container.exec(f"umask 22; mkdir {top}; mv {top} folder; mkfifo {top}; mv {top} pipe")
+    assert done.returncode == 0, done.stderr
+    undone = container.moh("undo")
+    assert (undone.returncode, container.host("ls")) == (0, ""), undone.stdout + undone.stderr
+    assert container.moh("redo").returncode == 0
+    assert container.host("stat -c %a folder pipe") == "755\n644\n"
