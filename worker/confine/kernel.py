@@ -125,6 +125,10 @@ def signal_thread(thread: int, number: int) -> None:
     _syscall(syscall_number("tgkill"), os.getpid(), thread, number)
 
 
+def current_core() -> int:
+    return _checked(_libc.sched_getcpu())
+
+
 def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
     _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
 

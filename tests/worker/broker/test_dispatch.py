@@ -1,3 +1,6 @@
+import os
+
+
 def test_a_call_that_waits_holds_up_no_other_and_is_then_judged_afresh(anywhere):
     anywhere.host("echo old >../outside/file; ln ../outside/file linked")
     script = """echo more >>linked & until test -d surveying; do sleep 0.01; done
@@ -5,6 +8,17 @@ def test_a_call_that_waits_holds_up_no_other_and_is_then_judged_afresh(anywhere)
     done = anywhere.altered("slow-survey", "exec", "--allow", "bash", "--", script)
     assert done.stdout == "old\nmore\n", done.stderr
     assert (anywhere.project / "linked").read_text() == "more\n"
+
+
+def test_a_command_keeps_its_own_cores_through_paused_opens(anywhere):
+    cores = sorted(os.sched_getaffinity(0))
+    anywhere.host("echo A=1 > .env")
+    program = """import os
+for _ in range(50):
+    open('f', 'w').close(), open('f').close(), print(*sorted(os.sched_getaffinity(0)))"""
+    for given in (cores, cores[:1], cores[-1:]):
+        done = anywhere.exec(f'taskset -c {",".join(map(str, given))} python3 -c "{program}"')
+        assert done.stdout.splitlines() == [" ".join(map(str, given))] * 50
 
 
 def test_each_of_many_processes_makes_files_with_its_present_umask(anywhere):
