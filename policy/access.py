@@ -104,7 +104,8 @@ class FilePolicy:
         self._readable_trees = tuple(f"{root}/" for root in bounds.having(Access.READ, Access.WRITE))
         self._closed_trees = tuple(f"{root}/" for root in (*bounds.having(Access.NONE), "/proc"))
         self._granted_trees = tuple(f"{root.rstrip('/')}/" for root in bounds.granted)
-        self._protects = lru_cache(fence.protects)  # A new file is asked about again for its mode and its times.
+        # A new file is asked about again for its mode and its times.
+        self._is_open_to_change = lru_cache(self._lies_open_to_change)
 
     def is_plainly_readable(self, names: Sequence[str]) -> bool:
         """A quick yes for most reads, by the resolved path and then its aliases. After a no, `denial` decides."""
@@ -114,10 +115,12 @@ class FilePolicy:
 
     def is_plainly_changeable(self, names: Sequence[str]) -> bool:
         """The same for a command's changes. It does not speak for `Use.REROUTE`."""
-        path = names[0]
-        if self.bounds.access(path) is not Access.WRITE or f"{path}/".startswith(self._closed_trees):
-            return False
-        return not (self.rules.may_deny("edit", names) or self.rules.may_deny("read", names) or self._protects(path))
+        may_be_denied = self.rules.may_deny("edit", names) or self.rules.may_deny("read", names)
+        return not may_be_denied and self._is_open_to_change(names[0])
+
+    def _lies_open_to_change(self, path: str) -> bool:
+        is_writable = self.bounds.access(path) is Access.WRITE and not f"{path}/".startswith(self._closed_trees)
+        return is_writable and not self.fence.protects(path)
 
     def denial(self, use: Use, file: File, by: Actor = Actor.COMMAND) -> Denial | None:
         if use is Use.REROUTE:
