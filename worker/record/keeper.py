@@ -29,13 +29,16 @@ class Keeper:
     def __init__(self, budget: int, host_root: int) -> None:
         self._room, self._host_root, self._began = budget, host_root, time.time_ns()
         self._room_for_diff = min(_MAX_ALL_FOR_DIFF, budget // 4)
+        self._room_for_edits = budget // 64
         self._shared_copies = self._shared_bytes = 0
+
+    def has_room(self, status: os.stat_result, *, is_removal: bool) -> bool:
+        """Removals leave a little, so that the edits after `rm -rf` of a huge folder can still be undone."""
+        return _cost(status) <= (max(0, self._room - self._room_for_edits) if is_removal else self._room)
 
     def keep(self, log: UndoLog, change: Change, way: str, status: os.stat_result, *, is_dropped: bool) -> Change:
         """Adds to a regular file's change where its content is kept, if it is. `is_dropped` if it only loses a name."""
-        if (cost := _cost(status)) > self._room:
-            return change
-        self._room -= cost
+        self._room -= (cost := _cost(status))
         if is_dropped and not self._prefers_copy(status, cost) and log.link_blob(change.id, way, self._host_root):
             return structs.replace(change, blob=True, is_linked=True)
         if _is_worth_a_spare(status) and _take_spare(log, change.id, status):

@@ -130,6 +130,8 @@ class Recorder:
                     self._settle(tracked)
                 raise
             tracked.writers.add(owner)
+            if how is How.ALTER and path in self._open and status and status.st_nlink == 1:
+                return  # It is held already. Only a file with other names is ever replaced by a copy for this.
             if how is How.OPEN or (path in self._open and how in (How.ALTER, How.REWRITE)):
                 self._hold(tracked)
             else:
@@ -163,7 +165,7 @@ class Recorder:
                 change = structs.replace(
                     change, before=before, only_metadata=how is How.ALTER, inode=status.st_ino, names=status.st_nlink
                 )
-                if change.loses_content:
+                if change.loses_content and self._keeper.has_room(status, is_removal=how is How.REMOVE):
                     change = self._keeper.keep(log, change, way, status, is_dropped=how in (How.REMOVE, How.REPLACE))
             log.write(change)
         except OSError as error:

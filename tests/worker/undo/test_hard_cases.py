@@ -160,6 +160,16 @@ def test_a_file_over_the_limit_is_named_and_left(place, command):
     assert contents(place) == {"big": "x" * 2 * MB + "more\n", "small": "old"}
 
 
+def test_an_edit_after_a_removal_that_fills_the_limit_is_undone(place):
+    place.configure(sandbox={"limits": {"undoMb": 1}})
+    for number in range(300):
+        place.write(f"build/{number}", "x" * 4096)
+    place.write("source", "old\n" * 1024)
+    change(place, "rm -r build; sed -i 1s/old/new/ source")
+    reverse(place, "undo", code=1)
+    assert contents(place)["source"] == "old\n" * 1024
+
+
 def test_undo_keeps_all_that_it_removes_whatever_the_limit(place):
     place.configure(sandbox={"limits": {"undoMb": 1}})
     round_trip(place, "head -c 2M /dev/urandom >made")

@@ -66,7 +66,7 @@ def test_edits_and_their_commit_go_although_a_build_folder_is_lost(place, digest
 
 
 def test_small_files_past_the_limit(place, digest):
-    place.host("head -c 1048500 /dev/urandom >filler; mkdir dir; seq 50 >dir/a; seq 60 >dir/b; seq 70 >c")
+    place.host("head -c 1032116 /dev/urandom >filler; mkdir dir; seq 50 >dir/a; seq 60 >dir/b; seq 70 >c")
     change(place, f"{EDIT}; rm filler; tar czf a.tgz dir; rm -r dir; cp c d; rm c")
     reverse(place, "undo", code=1)
     assert place.host("tar xzOf a.tgz dir/b | wc -l; wc -l <d; cat a.py") == f"60\n70\n{SOURCE}"
