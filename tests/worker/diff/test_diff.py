@@ -18,7 +18,7 @@ COMMANDS = {
     "committed": "echo 1 >> c; git commit -qam second; echo 2 >> c; echo more >> tracked.log",
     "reset": "git reset -q --hard; git clean -qfd",
     "binary": r"printf '\3' >> bin; head -c 9000 /dev/urandom > other; rm big; printf '\0' >> c",
-    "large in place": "printf x | dd of=big bs=1 seek=1000 conv=notrunc status=none",
+    "large in place": "printf changed-here | dd of=big bs=1 seek=1000 conv=notrunc status=none",
     "modes": "chmod +x c bin; chmod 600 dos; touch blank; chmod +x src/a; echo 1 >> src/a; echo 1 >> new; chmod +x new",
     "links": "ln -sfn dos link; ln -s nowhere dangling; rm c; ln -s bin c",
     "types": "rm link c; echo 1 > link; mkdir c; echo 2 > c/in; rm -r src; echo 3 > src",
