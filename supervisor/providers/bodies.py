@@ -21,6 +21,7 @@ from moh.supervisor.conversations.events import (
     Message,
     ToolResult,
     UserMessage,
+    images_of,
 )
 from moh.supervisor.providers.images import Images, place
 from moh.supervisor.providers.model import ModelRequest
@@ -36,7 +37,7 @@ class Bodies:
         self._dialect = dialect
         self.images = Images(dialect.route)
         self._notes: dict[str, str] = {}  # For the images that are left out, by place.
-        self._echoes = True
+        self._echoes, self._has_images = True, False
         self._stale: set[datetime] = set()  # The times of the messages whose echoes the service has refused.
         self._forget()
 
@@ -48,9 +49,11 @@ class Bodies:
 
     def encode(self, request: ModelRequest) -> bytes:
         messages, known = list(request.messages), len(self._messages)
-        notes, echoes = self.images.notes(messages), request.purpose == "turn"
+        only_grew = messages[:known] == self._messages
+        self._has_images = self._has_images or any(map(images_of, messages[known:] if only_grew else messages))
+        notes, echoes = self.images.notes(messages) if self._has_images else {}, request.purpose == "turn"
         same_form = notes == self._notes and echoes == self._echoes
-        if not same_form or messages[:known] != self._messages or _continues_run(messages, known):
+        if not (same_form and only_grew) or _continues_run(messages, known):
             self._notes, self._echoes = notes, echoes
             self._forget()
         for item in self._items(messages, len(self._messages)):

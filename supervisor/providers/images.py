@@ -67,8 +67,6 @@ class Images:
 
     def notes(self, messages: Sequence[Message]) -> dict[str, str]:
         """What stands in for each image that is left out, by its place."""
-        if not any(map(images_of, messages)):
-            return {}
         batches = _batches(messages)
         crowded_out = self._crowded_out(batches)
         self._refused |= self._saved(messages)

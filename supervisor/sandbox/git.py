@@ -184,7 +184,10 @@ class Repository:
 
     def has_changed(self) -> bool:
         """Whether any file or folder that this was read from has changed. It costs one stat for each."""
-        return any(_stamp(*source) != stamp for source, stamp in self._stamps.items())
+        return any(  # Most are missing, and `access` tells that without an exception.
+            _stamp(path, listed) != stamp if stamp else os.access(path, os.F_OK, follow_symlinks=False)
+            for (path, listed), stamp in self._stamps.items()
+        )
 
     def _watch(self, path: str, *, listed: bool = False) -> str:
         """Records the path's state for `has_changed`. Call it before reading the path, so that no change is missed."""

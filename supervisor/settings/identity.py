@@ -31,11 +31,15 @@ class HeldFolder:
 
     def __init__(self, path: str) -> None:
         self._path, self._fd = path, os.open(path, os.O_PATH | os.O_DIRECTORY)
+        self._first_name = self._name()
+
+    def _name(self) -> str:
+        return os.readlink(f"/proc/self/fd/{self._fd}")
 
     def is_in_place(self) -> bool:
         try:
             same = os.path.samestat(os.stat(self._path), os.fstat(self._fd))
-            return same and os.path.realpath(self._path) == self._path  # Or a link leads to it now.
+            return same and self._name() == self._first_name  # Or it has moved, and a link leads to it now.
         except OSError:
             return False
 
