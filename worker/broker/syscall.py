@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 
-from moh.worker.broker import cores
+from moh.worker.broker.cores import Cores
 from moh.worker.confine import kernel
 
 _RECV, _SEND, _ADDFD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
@@ -77,10 +77,10 @@ class Listener:
         self.fd = fd
         self.memory = kernel.MemoryReader()
         self._status = 0, _open_status(os.getpid())  # A thread, and its open status file.
-        self.keeps_to_one_core = False
+        self.cores: Cores | None = None
         with suppress(OSError):  # From Linux 6.6: caller and broker take turns on one core, which is faster.
             fcntl.ioctl(fd, _SET_FLAGS, 1)
-            self.keeps_to_one_core = cores.ARE_SEVERAL
+            self.cores = Cores()
 
     def umask_of(self, pid: int) -> int:
         """For handlers, which run one at a time. One thread usually makes many files, so its status stays open."""
@@ -194,16 +194,17 @@ class Syscall:
 
     def add(self, fd: int, flags: int) -> int:
         """Copies a descriptor into the caller, and returns its number there."""
-        if self._listener.keeps_to_one_core:
+        if (cores := self._listener.cores) and cores.has_idle():
             return cores.on_one(self.pid, lambda: self._add(fd, 0, 0, flags))
         return self._add(fd, 0, 0, flags)
 
     def give(self, fd: int, flags: int) -> Result:
         """Makes this descriptor the call's result, and closes it here."""
+        cores = self._listener.cores
         try:
             # The caller must not run on while it is held to one core, nor while a copy is open here for writing:
             # executing the file would be ETXTBSY.
-            if not (self._listener.keeps_to_one_core or flags & os.O_ACCMODE):
+            if not (flags & os.O_ACCMODE or (cores and cores.has_idle())):
                 try:
                     self._add(fd, _SETFD_AND_SEND, 0, flags)
                     return Disposition.ANSWERED
