@@ -6,7 +6,7 @@ Not hidden: a denied file's name and metadata, which git needs to see it as unch
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 
@@ -99,7 +99,7 @@ class Bounds(Struct, frozen=True):
 class FilePolicy:
     def __init__(self, rules: Iterable[Rule], fence: Fence, bounds: Bounds) -> None:
         self.rules, self.fence, self.bounds = PathRules(rules, fence), fence, bounds
-        self._protected = [path.lower() for path in (*fence.protected, *fence.git_dirs, *fence.named)]
+        self.protected = [path.lower() for path in (*fence.protected, *fence.git_dirs, *fence.named)]
         # With no fence the root is `/`. Its `//` matches nothing, so only `denial` speaks for the rest of the host.
         self._readable_trees = tuple(f"{root}/" for root in bounds.having(Access.READ, Access.WRITE))
         self._closed_trees = tuple(f"{root}/" for root in (*bounds.having(Access.NONE), "/proc"))
@@ -115,8 +115,7 @@ class FilePolicy:
 
     def is_plainly_changeable(self, names: Sequence[str]) -> bool:
         """The same for a command's changes. It does not speak for `Use.REROUTE`."""
-        may_be_denied = self.rules.may_deny("edit", names) or self.rules.may_deny("read", names)
-        return not may_be_denied and self._is_open_to_change(names[0])
+        return not self.rules.may_deny_change(names) and self._is_open_to_change(names[0])
 
     def _lies_open_to_change(self, path: str) -> bool:
         is_writable = self.bounds.access(path) is Access.WRITE and not f"{path}/".startswith(self._closed_trees)
@@ -153,35 +152,6 @@ class FilePolicy:
         """Whether the project, the private home or scratch space would go along, were this folder moved or removed."""
         roots = (self.fence.project, self.fence.private_home, self.fence.private_tmp)
         return self.bounds.fenced and any(within(root, folder) for root in roots) and not self._is_granted(folder)
-
-    def move_needs_walk(self, old: str, new: str) -> bool:
-        """Whether moving this folder could be refused for something in it, so that each entry must be judged."""
-        return self.rules.bars_reading or self.rules.bars_writing or self.move_can_arm(old, new)
-
-    def uses_of_moved_entry(self, old: str, new: str, path: str, *, is_link: bool) -> Iterator[tuple[Use, File]]:
-        """What must be allowed for `path` to move along, when the folder `old` that holds it becomes `new`."""
-        # Settings that move along with their folder are not lost.
-        here = File(path, FileKind.EMPTY, access=Access.WRITE, is_cleared=not self.fence.git_obeys(path))
-        there = File(new + path.removeprefix(old), FileKind.MISSING, access=Access.WRITE)
-        yield Use.READ, here
-        yield Use.REMOVE, here
-        if self.move_can_arm(old, new):
-            yield Use.PLACE, there
-            if is_link:
-                yield Use.REROUTE, there
-        else:
-            yield Use.MOVE_ALONG, there
-
-    def move_can_arm(self, old: str, new: str) -> bool:
-        """A folder that moves whole inside the project brings nothing new to obey, unless it was a dependency."""
-        project, lower = self.fence.project, new.lower()
-        was_exempt, is_exempt = (obeyed.is_in_dependencies(path.removeprefix(project)) for path in (old, new))
-        return self.bounds.fenced and (
-            not within(old, project)
-            or (was_exempt and not is_exempt)
-            or "/.git/" in f"{lower}/"
-            or any(within(lower, folder) for folder in self._protected)
-        )
 
     def guards_bare(self, folder: str) -> bool:
         """Whether a bare repository here is protected as one. A work tree's git folder is protected by its name."""
@@ -262,7 +232,7 @@ class FilePolicy:
             return True
         if self.fence.is_rebase_file(f"{path}/git-rebase-todo"):
             return True
-        return any(within(name, path.lower()) for name in self._protected) or self.fence.git_obeys(f"{path}/config")
+        return any(within(name, path.lower()) for name in self.protected) or self.fence.git_obeys(f"{path}/config")
 
 
 def arms_nested(use: Use, file: File) -> bool:

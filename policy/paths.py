@@ -34,6 +34,14 @@ def _anchor(rule: Rule) -> str | None:
     return rule.pattern.anchor if isinstance(rule.pattern, Paths) else None
 
 
+def _may_match(placed_rules: list[_PlacedRule], paths: Sequence[str]) -> bool:
+    for placed in placed_rules:
+        for path in paths:
+            if placed.needle in path:
+                return True
+    return False
+
+
 class PathRules:
     def __init__(self, rules: Iterable[Rule], fence: Fence) -> None:
         self._fence = fence
@@ -45,15 +53,20 @@ class PathRules:
             self._denies[tool] = [placed for placed in relevant if placed.rule.effect is Effect.DENY]
             self._others[tool] = [placed for placed in relevant if placed.rule.effect is not Effect.DENY]
         self.bars_reading = bool(self._denies["read"])
-        self.bars_writing = bool(self._denies["edit"])
+        self._all_denies = self._denies["read"] + self._denies["edit"]
 
     def may_deny(self, tool: FileTool, paths: Sequence[str]) -> bool:
         """A quick look that rules most paths out. "write" is creating a file; "edit" is changing one that exists."""
-        for placed in self._denies[tool]:
-            for path in paths:
-                if placed.needle in path:
-                    return True
-        return False
+        return _may_match(self._denies[tool], paths)
+
+    def may_deny_change(self, paths: Sequence[str]) -> bool:
+        """The same for any change. A `read` deny counts too, as what it hides may not be destroyed or moved."""
+        return _may_match(self._all_denies, paths)
+
+    def may_deny_below(self, folder: str) -> bool:
+        """Whether any deny could match a path in this folder."""
+        places = (placed.folder or "/" for placed in self._all_denies)
+        return any(within(folder, place) or within(place, folder) for place in places)
 
     def denies(self, tool: FileTool, path: str, *, any_depth: bool = True) -> list[Rule]:
         """The denies that match, beaten or not. `any_depth` takes in bare tool names and globs for any depth."""

@@ -86,6 +86,7 @@ def _tasks(files, units, made):
             f'[ "$(ls build/folders | grep -c new)" = {made} ]',
             f"mkdir -p build/folders/{{1..{made}}}",
         ),
+        f"renaming a folder of {files:,} files, and back": Task("mv src moved; mv moved src", "[ -d src/package0 ]"),
     }
 
 

@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from moh.policy.access import Access, Actor, Bounds, Cause, File, FileKind, FilePolicy, Use
 from moh.policy.actions import FileAccess
+from moh.policy.moves import FolderMove
 from moh.policy.rules import Origin
 from moh.policy.verdicts import Level
 from tests.fuzzing import rounds
@@ -175,14 +176,34 @@ def test_an_impossible_path_is_refused(name):
 )
 def test_what_moves_along_with_a_folder_is_judged_under_both_names(old, entry, refused):
     policy = FilePolicy(rules("deny", "read:secret"), FENCE, Bounds(True, ROOTS))
-    uses = policy.uses_of_moved_entry(old, f"{PROJECT}/new", f"{old}/{entry}", is_link=False)
+    uses = FolderMove(policy, old, f"{PROJECT}/new").uses(f"{old}/{entry}", is_link=False)
     assert [use for use, file in uses if policy.denial(use, file)] == refused
+
+
+def test_an_entry_that_a_move_passes_over_is_one_that_no_rule_refuses():
+    names, passed_over = ["a", "b", "keys", ".env", "x.pem"], 0
+    globs = ["a/**", "a/b", "./b/keys", "keys", "*.pem", "a/*/.env", "**/b/*.pem", "/a/b/**", "b/[k]eys/*"]
+    for random in rounds(2000):
+        given = rules("deny", f"{random.choice(['read', 'write', 'edit'])}:{random.choice(globs)}")
+        old, new, entry = ("/".join(random.choices(names, k=random.randint(1, 2))) for _ in range(3))
+        policy = FilePolicy(given, FENCE, Bounds(True, ROOTS))
+        move, path = FolderMove(policy, f"{PROJECT}/{old}", f"{PROJECT}/{new}"), f"{PROJECT}/{old}/{entry}"
+        if not (move.needs_walk and move.may_refuse(path)):
+            passed_over += 1
+            assert not any(policy.denial(*use) for use in move.uses(path, is_link=False)), (given, old, new, entry)
+    assert passed_over
+
+
+@pytest.mark.parametrize(("old", "needs_walk"), [("src", False), ("app", True), ("app/keys/old", True)])
+def test_a_folder_far_from_every_deny_moves_without_a_walk(old, needs_walk):
+    policy = FilePolicy(rules("deny", "read:app/keys/**"), FENCE, Bounds(True, ROOTS))
+    assert FolderMove(policy, f"{PROJECT}/{old}", f"{PROJECT}/new").needs_walk == needs_walk
 
 
 @pytest.mark.parametrize("is_link", [False, True])
 def test_a_link_that_moves_into_the_project_reroutes_its_new_name(is_link):
     policy = FilePolicy([], FENCE, Bounds(True, ROOTS))
-    uses = policy.uses_of_moved_entry("/srv/old", f"{PROJECT}/new", "/srv/old/a", is_link=is_link)
+    uses = FolderMove(policy, "/srv/old", f"{PROJECT}/new").uses("/srv/old/a", is_link=is_link)
     assert ((Use.REROUTE, f"{PROJECT}/new/a") in [(use, file.path) for use, file in uses]) == is_link
 
 

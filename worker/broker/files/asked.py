@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from moh.policy.access import Bounds, Cause, File, FileKind, FilePolicy, Use
-from moh.policy.paths import FileTool
+from moh.policy.moves import FolderMove
 from moh.policy.rules import Effect, Rule
 from moh.worker.broker.asks import Asks
 from moh.worker.broker.syscall import Syscall
@@ -28,8 +28,11 @@ class AskedFiles:
             self._policies[approved] = FilePolicy([*allows, *asks], self._plan.fence, self._bounds)
         return self._policies[approved]
 
-    def may_cover(self, names: Sequence[str], *tools: FileTool) -> bool:
-        return self.has_rules and any(self._policy().rules.may_deny(tool, names) for tool in tools)
+    def may_cover_read(self, names: Sequence[str]) -> bool:
+        return self.has_rules and self._policy().rules.may_deny("read", names)
+
+    def may_cover_change(self, names: Sequence[str]) -> bool:
+        return self.has_rules and self._policy().rules.may_deny_change(names)
 
     def require(self, call: Syscall, use: Use, file: File) -> None:
         """A tool's own calls pass, since the gate has judged its path."""
@@ -39,9 +42,13 @@ class AskedFiles:
             raise self._asks.ask(call, rule, attempt_kind(use, file), file.path)
 
     def require_contents_move(self, call: Syscall, old: str, new: str) -> None:
-        for entry in tree(old) if self._rules else ():
-            for use, file in self._policy().uses_of_moved_entry(old, new, entry.path, is_link=False):
-                self.require(call, use, file)
+        if not self._rules:
+            return
+        move = FolderMove(self._policy(), old, new)
+        for entry in tree(old) if move.needs_walk else ():
+            if move.may_refuse(entry.path):
+                for use, file in move.uses(entry.path, is_link=False):
+                    self.require(call, use, file)
 
 
 def attempt_kind(use: Use, file: File) -> AttemptKind:

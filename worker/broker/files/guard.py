@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from moh.policy.access import Access, Cause, Denial, File, FileKind, FilePolicy, Use
 from moh.policy.fence import Fence, Zone, within
+from moh.policy.moves import FolderMove
 from moh.policy.paths import PathRules
 from moh.worker.broker.asks import Asks
 from moh.worker.broker.files import bare
@@ -112,7 +113,7 @@ class FileGuard:
         if self._bars_reading and has_other_names(target):
             return False
         names = (target.path, *target.aliases)
-        return self.policy.is_plainly_readable(names) and not self.asked.may_cover(names, "read")
+        return self.policy.is_plainly_readable(names) and not self.asked.may_cover_read(names)
 
     def is_plainly_changeable(self, target: Resolved) -> bool:
         """Most changes are to a file that no rule comes near and no program obeys, while nothing is inspected."""
@@ -120,7 +121,7 @@ class FileGuard:
             return False
         names = (target.path, *target.aliases)
         is_plain = self.policy.is_plainly_changeable(names) and not bare.may_arm(target.path)
-        return is_plain and not self.asked.may_cover(names, "edit", "read")
+        return is_plain and not self.asked.may_cover_change(names)
 
     def require_consent(self, call: Syscall, use: Use, target: Resolved, kind: AttemptKind | None = None) -> None:
         """For what the file policy allows. Raises Wait if a rule, a secret or `inspect` calls for a question."""
@@ -221,14 +222,14 @@ class FileGuard:
         for root in self.policy.bounds.having(Access.NONE, Access.READ):
             if within(root, old) or within(root, new):
                 raise self._refusal(Use.REMOVE, root, Denial(Cause.OUTSIDE))
-        if not self.policy.move_needs_walk(old, new):
-            return
-        can_arm = self.policy.move_can_arm(old, new)
-        for entry in tree(old):
-            there = new + entry.path.removeprefix(old)
-            if can_arm and bare.is_head_of_armed(entry.path) and self.policy.guards_bare(os.path.dirname(there)):
-                self._require_opened(call, Use.PLACE, File(os.path.dirname(there), FileKind.FOLDER))
-            for use, file in self.policy.uses_of_moved_entry(old, new, entry.path, is_link=entry.is_symlink()):
+        move = FolderMove(self.policy, old, new)
+        for entry in tree(old) if move.needs_walk else ():
+            if not move.may_refuse(entry.path):
+                continue
+            folder = os.path.dirname(move.destination(entry.path))
+            if move.can_arm and bare.is_head_of_armed(entry.path) and self.policy.guards_bare(folder):
+                self._require_opened(call, Use.PLACE, File(folder, FileKind.FOLDER))
+            for use, file in move.uses(entry.path, is_link=entry.is_symlink()):
                 self._require(use, file, call)
 
     @contextmanager
