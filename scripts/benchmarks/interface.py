@@ -25,7 +25,7 @@ def wait_for(terminal, text):
         seen = seen[-100:] + os.read(terminal.master, 1 << 16)
 
 
-def _drain(terminal, seconds):
+def drain(terminal, seconds):
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         if select.select([terminal.master], [], [], left)[0]:
@@ -55,9 +55,9 @@ def _keys(place, command):
         for _ in range(2):
             for letter in LETTERS:
                 ms.append(milliseconds(partial(_echo, terminal, letter)))
-                _drain(terminal, 0.023)
+                drain(terminal, 0.023)
             terminal.send(ctrl("u"))
-            _drain(terminal, 0.1)
+            drain(terminal, 0.1)
         assert terminal.events("tool_call", "tool_result")[-1]["type"] == "tool_call", "the command ended too soon"
     return {"median": median(ms), "95th percentile": quantiles(ms, n=20)[-1], "worst": max(ms)}
 
@@ -71,13 +71,13 @@ def _completion(place):
 
     def later(before, key, text):
         terminal.send(ctrl("u") + before)
-        _drain(terminal, 0.15)
+        drain(terminal, 0.15)
         return milliseconds(partial(offered, key, text))
 
     last = place.files - 1
     with closing(Terminal(place, place.argv())) as terminal:
         wait_for(terminal, "sandboxed")
-        _drain(terminal, 1)  # The time that it takes to write a few words.
+        drain(terminal, 1)  # The time that it takes to write a few words.
         first = milliseconds(partial(offered, f"@file{last}", f"file{last}.py"))
         ms = []
         for number in range(last, last - 5, -1):

@@ -58,8 +58,8 @@ class ScriptedModel(ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
-    def serve_to(self, place):
-        endpoint = {"name": "scripted", "type": "openai-compat", "baseUrl": self.url}
+    def serve_to(self, place, **settings):
+        endpoint = {"name": "scripted", "type": "openai-compat", "baseUrl": self.url, **settings}
         place.configure(provider="scripted/model", endpoints=[endpoint])
 
     def hear(self, connection, request):
