@@ -245,6 +245,7 @@ class Session(Client):
                 self._meter.add(event)
         for event in self._early:
             self.transcript.show_event(event)
+        engine.undoing.catch_up()  # Or the last rows could tell of changes that `moh undo` has since taken back.
         if why_no_model:
             meanwhile = "Meanwhile, !COMMAND runs a command and /model chooses a model."
             self.transcript.say(f"{why_no_model}\n{meanwhile}", "!", WARN)

@@ -185,3 +185,9 @@ def test_diff_says_that_the_record_is_gone(place, start):
     terminal = start("--resume")
     terminal.say("/diff")
     terminal.see("the record of earlier changes is gone")
+
+
+def test_resuming_shows_an_undo_that_was_made_meanwhile(place, start):
+    place.run([call("write", path="a", content="1")], "--allow", "write")
+    place.moh("undo")
+    start("--resume").see("done\n\n↶ undone “go” · removed a")
