@@ -29,7 +29,8 @@ _BRIEF, _BRIEF_OF_ONE_EDIT = 8, 4  # Rows.
 _BRIEF_EDITS = 10
 _COMPARED = 200  # Lines that are looked at for the brief form.
 _PATCH_BYTES, _PATCH_LINES, _PATCH_LINE_LENGTH = 1 << 20, 10_000, 1000  # More would hold up the keys.
-_BINARY = "GIT binary patch"
+_FILE, _BINARY = "diff --git ", "GIT binary patch"
+_SAME_NAME = re.compile(r'^("?)a/(.*) \1b/\2$')
 
 
 class _Line(msgspec.Struct, frozen=True):
@@ -104,40 +105,42 @@ def diff_rows(diff: str, width: int) -> list[Row]:
     return rows
 
 
-def _styled(lines: list[str]) -> Iterator[tuple[str, str]]:
-    """Each line of a git patch with its style, less the data of binary files."""
+def _styled(lines: list[str]) -> Iterator[tuple[str, str, str]]:
+    """Each line of a git patch after its gutter and with its style, less what only `git apply` needs."""
     in_hunk = in_binary = False
-    for line in lines:
-        if line.startswith("diff --git "):
+    for index, line in enumerate(lines):
+        if line.startswith(_FILE):
             in_hunk = in_binary = False
-            yield line, BOLD
+            if index:
+                yield "", "", PLAIN
+            yield "± ", _SAME_NAME.sub(r"\1\2", line.removeprefix(_FILE)), BOLD
         elif line == _BINARY:
             in_binary = True
-            yield "(binary content)", DIM
+            yield "  ", "(binary content)", DIM
         elif _HUNK.match(line):
             in_hunk = True
-            yield line, ACCENT
+            yield "  ", line, ACCENT
         elif in_hunk:
-            yield line, _STYLES.get(line[:1], DIM)
-        elif not in_binary:
-            yield line, PLAIN
+            yield "  ", line, _STYLES.get(line[:1], DIM)
+        elif not (in_binary or line.startswith(("index ", "--- ", "+++ "))):
+            yield "  ", line, PLAIN
 
 
-def patch_rows(patch: bytes, width: int) -> list[Row]:
-    """A git patch, or a list of files. If it is cut short, the first row says so."""
+def patch_rows(patch: bytes, width: int, *, stat: bool = False) -> list[Row]:
+    """A git patch, or with `stat` a list of files. If it is cut short, both ends say so."""
     text = patch[:_PATCH_BYTES].decode(errors="backslashreplace")
     lines = list(_styled(text.removesuffix("\n").split("\n")))
     rows: list[Row] = []
-    if len(patch) > _PATCH_BYTES or len(lines) > _PATCH_LINES:
-        rows += wrap(
-            [(WARN, "Only the start is shown. `moh diff` prints it all, and /diff --stat names each file.")], width
-        )
-    for line, style in lines[:_PATCH_LINES]:
+    for gutter, line, style in lines[:_PATCH_LINES]:
         row = spelled(line[:_PATCH_LINE_LENGTH], style)
         if (more := len(line) - _PATCH_LINE_LENGTH) > 0:
             row.append((WARN, f"… (+{more:,} characters)"))
-        rows += exactly(row, width, [(PLAIN, "  ")])
-    return rows
+        rows += exactly(row, width, [(ACCENT, gutter)])
+    if len(patch) <= _PATCH_BYTES and len(lines) <= _PATCH_LINES:
+        return rows
+    advice = "`moh diff --stat` prints it all" if stat else "`moh diff` prints it all, and /diff --stat lists the files"
+    notice = wrap([(WARN, f"Only the start is shown. {advice}.")], width)
+    return notice + rows + notice
 
 
 def _changed_lines(change: _Change) -> list[str]:

@@ -25,7 +25,8 @@ async def diff(session: Session, engine: Engine, argument: str) -> None:
     whose = "the last turn" if "turn" in flags else "this conversation"
     if patch.text:
         name = f"what {whose} changed"
-        session.screen.open(Reader([name], name, lambda _, width: patch_rows(patch.text, width), session.screen.close))
+        rows = partial(patch_rows, patch.text, stat="stat" in flags)
+        session.screen.open(Reader([name], name, lambda _, width: rows(width), session.screen.close))
     if patch.why_partial:
         raise Failure(patch.why_partial)
     if not patch.text:

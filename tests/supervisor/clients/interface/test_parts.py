@@ -11,7 +11,7 @@ from moh.policy.actions import Browse, Connect, Fetch, FileAccess, Publish, Shel
 from moh.policy.verdicts import Decision, Level, Verdict
 from moh.supervisor.clients.interface import question_text, status, typing_filter
 from moh.supervisor.clients.interface.blocks import Blocks
-from moh.supervisor.clients.interface.diffs import diff_rows
+from moh.supervisor.clients.interface.diffs import diff_rows, patch_rows
 from moh.supervisor.clients.interface.markdown import render
 from moh.supervisor.clients.interface.rows import cells
 from moh.supervisor.conversations.events import Confinement, ModelCall, Usage
@@ -129,3 +129,24 @@ async def test_the_bottom_line_sums_costs_and_always_names_the_level(nursery):
         assert cells(row) <= width
         assert text([row])[0].startswith("◐ Auto-accept")
         assert width < 79 or "sandbox: 1 waived" in text([row])[0]
+
+
+def test_a_patch_names_each_file_once_and_hides_no_changed_line():
+    ids = f"index {'a' * 40}..{'b' * 40}"
+    patch = (
+        f"diff --git a/x y b/x y\n{ids} 100644\n--- a/x y\t\n+++ b/x y\t\n@@ -1 +1 @@\n--- a/z\n+++ b/z\n"
+        f'diff --git "a/\\011" "b/\\011"\nnew file mode 100755\n{ids}\n'
+        "diff --git a/old b/new\nrename from old\nrename to new\n"
+    )
+    assert text(patch_rows(patch.encode(), 79)) == [
+        *("± x y", "  @@ -1 +1 @@", "  --- a/z", "  +++ b/z", ""),
+        *('± "\\011"', "  new file mode 100755", ""),
+        *("± a/old b/new", "  rename from old", "  rename to new"),
+    ]
+
+
+@pytest.mark.parametrize(("stat", "advice"), [(False, "`moh diff` prints"), (True, "`moh diff --stat` prints")])
+def test_a_patch_that_is_cut_short_says_so_at_both_ends(stat, advice):
+    first, *_, last = text(patch_rows(b"changed a\n" * 10_001, 200, stat=stat))
+    assert first == last
+    assert advice in last
