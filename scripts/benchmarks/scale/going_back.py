@@ -4,6 +4,7 @@ from contextlib import closing
 
 from scripts.benchmarks import conversations, interface, projects
 from scripts.benchmarks.scale.clients import ALLOW, END, TrustingEditor, enter, resumed, subcommands
+from tests.supervisor.clients.interface.terminal import ALTERNATE_SCREEN
 from tests.supervisor.conversations.samples import save
 from tests.support import call
 
@@ -34,10 +35,10 @@ def _going_back(place, files=10, turns=1, earlier_steps=0):
     def in_interface(conversation, after):
         with resumed(place, conversation) as terminal:
             ms = {}
-            for command, shows in (("/diff", "@@"), ("/diff --stat", f"of {files} ")):
+            for command, shows in (("/diff", "@@"), ("/diff --stat", "(+1 -1)")):
                 ms[f"`{command}`"] = enter(terminal, command, shows)
                 terminal.send("q")
-                interface.drain(terminal, 0.1)
+                interface.wait_for(terminal, f"\x1b[?{ALTERNATE_SCREEN}l")
             # Turns are undone from the last to the first, and redone from the first.
             ms |= leaving(before, {f"`/{undo}`": enter(terminal, f"/{undo}", "undone “begin”")})
             ms |= leaving(after, {"`/redo`": enter(terminal, "/redo", "redone “begin”")})
@@ -56,8 +57,21 @@ def _going_back(place, files=10, turns=1, earlier_steps=0):
     return times
 
 
+def _long_patch(place, lines):
+    line = "変更された行は、すべてここに表示されます。"
+    place.record(call("write", path="notes", content=f"{line * 2}\n" * lines), {"text": END})
+    conversation = _converse(place, turns=1, earlier_steps=0)
+
+    def times():
+        with resumed(place, conversation) as terminal:
+            return {"`/diff`": enter(terminal, "/diff", line)} | subcommands(place, {"diff": line})
+
+    return times
+
+
 FEATURES = {
     "a turn that changed {:,} files": (_going_back, 100),
     "{:,} turns with changes": (lambda place, count: _going_back(place, turns=count), 10),
     "a change after {:,} steps": (lambda place, count: _going_back(place, earlier_steps=count), 200),
+    "a patch of {:,} lines in Japanese": (_long_patch, 800),
 }
