@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator
-from itertools import groupby, takewhile
+from itertools import groupby, islice, takewhile
 
 import msgspec
 
@@ -28,7 +28,11 @@ _TAB = "⇥   "
 _BRIEF, _BRIEF_OF_ONE_EDIT = 8, 4  # Rows.
 _BRIEF_EDITS = 10
 _COMPARED = 200  # Lines that are looked at for the brief form.
-_PATCH_BYTES, _PATCH_LINES, _PATCH_LINE_LENGTH = 1 << 20, 10_000, 1000  # More would hold up the keys.
+_PATCH_BYTES, _PATCH_LINES, _PATCH_LINE_LENGTH = (
+    1 << 20,
+    10_000,
+    1000,
+)  # More would hold up the key that goes to the end.
 _FILE, _BINARY = "diff --git ", "GIT binary patch"
 _SAME_NAME = re.compile(r'^("?)a/(.*) \1b/\2$')
 
@@ -126,21 +130,20 @@ def _styled(lines: list[str]) -> Iterator[tuple[str, str, str]]:
             yield "  ", line, PLAIN
 
 
-def patch_rows(patch: bytes, width: int, *, stat: bool = False) -> list[Row]:
+def patch_rows(patch: bytes, width: int, *, stat: bool = False) -> Iterator[Row]:
     """A git patch, or with `stat` a list of files. If it is cut short, both ends say so."""
     text = patch[:_PATCH_BYTES].decode(errors="backslashreplace")
-    lines = list(_styled(text.removesuffix("\n").split("\n")))
-    rows: list[Row] = []
+    lines = list(islice(_styled(text.removesuffix("\n").split("\n")), _PATCH_LINES + 1))
+    advice = "`moh diff --stat` prints it all" if stat else "`moh diff` prints it all, and /diff --stat lists the files"
+    is_cut = len(patch) > _PATCH_BYTES or len(lines) > _PATCH_LINES
+    notice = wrap([(WARN, f"Only the start is shown. {advice}.")], width) if is_cut else []
+    yield from notice
     for gutter, line, style in lines[:_PATCH_LINES]:
         row = spelled(line[:_PATCH_LINE_LENGTH], style)
         if (more := len(line) - _PATCH_LINE_LENGTH) > 0:
             row.append((WARN, f"… (+{more:,} characters)"))
-        rows += exactly(row, width, [(ACCENT, gutter)])
-    if len(patch) <= _PATCH_BYTES and len(lines) <= _PATCH_LINES:
-        return rows
-    advice = "`moh diff --stat` prints it all" if stat else "`moh diff` prints it all, and /diff --stat lists the files"
-    notice = wrap([(WARN, f"Only the start is shown. {advice}.")], width)
-    return notice + rows + notice
+        yield from exactly(row, width, [(ACCENT, gutter)])
+    yield from notice
 
 
 def _changed_lines(change: _Change) -> list[str]:

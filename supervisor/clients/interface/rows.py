@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from prompt_toolkit.utils import get_cwidth
 
-from moh.supervisor.terminal import visible
+from moh.supervisor.terminal import one_line, visible
 
 Fragment = tuple[str, str]  # A prompt_toolkit style, and text.
 Row = list[Fragment]
@@ -35,6 +35,8 @@ def spell(char: str) -> str:
 
 def spelled(text: str, style: str = PLAIN) -> Row:
     """Untrusted text on one row. What had to be spelled out stands out, unlike a backslash that was typed."""
+    if one_line(plain := text.replace("\t", spell("\t"))) == plain:  # Most text, in any script.
+        return [(style, plain)]
     row: Row = []
     run: list[str] = []
     for index, part in enumerate(_UNUSUAL.split(text)):

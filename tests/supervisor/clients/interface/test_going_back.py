@@ -174,6 +174,8 @@ def test_diff_is_coloured_safe_and_cut_short(place, start):
     read("/diff --turn", "Only the start is shown")
     assert "(+4,002 characters)" in terminal.text
     assert "-old" not in terminal.text
+    terminal.send("G")
+    terminal.see("  +9997\nOnly the start is shown")
     close()
     read("/diff --stat", "long")
     assert "@@" not in terminal.text

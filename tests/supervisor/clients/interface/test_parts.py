@@ -13,6 +13,7 @@ from moh.supervisor.clients.interface import question_text, status, typing_filte
 from moh.supervisor.clients.interface.blocks import Blocks
 from moh.supervisor.clients.interface.diffs import diff_rows, patch_rows
 from moh.supervisor.clients.interface.markdown import render
+from moh.supervisor.clients.interface.reader import Reader
 from moh.supervisor.clients.interface.rows import cells
 from moh.supervisor.conversations.events import Confinement, ModelCall, Usage
 from moh.supervisor.gate.client import Question
@@ -150,3 +151,12 @@ def test_a_patch_that_is_cut_short_says_so_at_both_ends(stat, advice):
     first, *_, last = text(patch_rows(b"changed a\n" * 10_001, 200, stat=stat))
     assert first == last
     assert advice in last
+
+
+def test_the_reader_shows_a_long_patch_s_start_before_it_has_laid_out_the_rest():
+    reader = Reader(["patch"], "patch", lambda _, width: patch_rows(b"line\n" * 5000, width), lambda _: None)
+    frames = [text(reader.draw(79, 23)[0]) for _ in range(100)]
+    assert frames[0][2:-1] == ["  line"] * 20
+    counts = [int(frame[-1].split()[2]) for frame in frames]
+    assert counts[0] < 500
+    assert counts[-1] == 5000
