@@ -19,6 +19,7 @@ from moh.worker.broker.files.lookup import Lookup
 from moh.worker.broker.files.metadata import Metadata
 from moh.worker.broker.files.opens import Opens
 from moh.worker.broker.files.secret import SecretReads
+from moh.worker.broker.files.substitutes import Substitutes
 from moh.worker.broker.files.vetting import Vetting
 from moh.worker.broker.files.written import WrittenFiles
 from moh.worker.broker.inspections import Inspections
@@ -79,6 +80,7 @@ class SyscallDispatcher:
             Opens(interior.restrictions, lookup, guard, vetting, self._locks, interior.terminals),
             Entries(lookup, guard, vetting, interior.mounts, reparent),
             Metadata(lookup, guard, vetting.masks),
+            Substitutes(),
             Execs(plan, lookup, guard, uplink, runners, asks),
             Connections(plan, interior.network, unix, uplink, host, runners, inspections),
             interior.network,

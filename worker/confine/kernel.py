@@ -146,6 +146,13 @@ def identity(path: str, *, follow: bool = True) -> Identity:
     return struct.unpack_from("32xQ40xqI44x2I", _statx(path, flags, inode_and_birth))
 
 
+def raw_stat(path: str) -> bytes:
+    """The kernel's `struct stat`, which begins with the device and the inode."""
+    status = ctypes.create_string_buffer(256)
+    _checked(_libc.syscall(c_long(syscall_number("newfstatat")), AT_FDCWD, os.fsencode(path), status, 0))
+    return status.raw[: 144 if os.uname().machine == "x86_64" else 128]
+
+
 def is_mount_point(path: str) -> bool:
     """Unlike os.path.ismount, it also knows a bind mount from the same file system."""
     try:

@@ -50,6 +50,8 @@ _PR_SET_DUMPABLE, _PR_SET_MM = 4, 35
 
 # Requests of moh's own to ioctl, with which a runner tells the broker of its step.
 STEP_ENDED, STEP_INSPECTS = 0x6D6F68, 0x6D6F69
+# `fstat` is paused for this descriptor alone. See broker/files/substitutes.py.
+SUBSTITUTE_FD = 997
 
 _CHANGE_FILES = """
     creat mkdir mkdirat mknod mknodat unlink unlinkat rmdir rename renameat renameat2 link linkat symlink symlinkat
@@ -132,7 +134,8 @@ def pauses(*, scoped: bool, execs: bool) -> Iterator[FilterRule]:
 def pause_reads(*, folders_too: bool) -> list[FilterRule]:
     """An open with O_PATH gives no content, so it is never paused."""
     unpaused = os.O_PATH if folders_too else os.O_PATH | os.O_DIRECTORY
-    return [(_NOTIFY, name, [_bits(flags, unpaused, 0)]) for name, flags in _OPEN_FLAGS.items()]
+    opens = [(_NOTIFY, name, [_bits(flags, unpaused, 0)]) for name, flags in _OPEN_FLAGS.items()]
+    return [*opens, *((_NOTIFY, name, [_is(0, SUBSTITUTE_FD)]) for name in ("fstat", "newfstatat"))]
 
 
 def pause_unix_datagrams(*names: str) -> list[FilterRule]:

@@ -8,6 +8,7 @@ from moh.policy.fence import Fence
 from moh.policy.secrets import PLACEHOLDER
 from moh.supervisor.sandbox.git_settings import git_settings
 from moh.supervisor.secrets.vault import Vault
+from moh.worker.confine.seccomp import SUBSTITUTE_FD
 from tests.netns import PUBLIC, PUBLIC_2, net  # noqa: F401
 from tests.support import before_hash, call, events
 from tests.worker.shell import expect
@@ -92,6 +93,16 @@ for flags in (os.O_PATH, os.O_RDWR):
     done = anywhere.run([call("read", path=".git/config"), *searches], "--allow", "read")
     assert "moh_secret_" in done.stdout
     assert "canary" not in done.stdout
+
+
+def test_a_project_with_a_token_can_be_copied(anywhere):
+    anywhere.host(f"{START}; chmod 640 .git/config")
+    done = anywhere.exec(f"""cp -a . $TMPDIR/copy && git -C $TMPDIR/copy remote get-url origin
+    stat -c %a $TMPDIR/copy/.git/config; python3 -c 'import os; print(os.open(".git/config", os.O_RDONLY))'
+    exec {SUBSTITUTE_FD}<.git/HEAD; cp /dev/fd/{SUBSTITUTE_FD} head; cat head""")
+    url, mode, number, head = done.stdout.splitlines()
+    assert url.startswith("https://me:moh_secret_"), done.stderr
+    assert (mode, number, head) == ("640", "3", "ref: refs/heads/main")
 
 
 def test_the_persons_config_keeps_its_token_and_gives_it_to_no_new_remote(anywhere):

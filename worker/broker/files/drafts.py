@@ -26,7 +26,7 @@ def replacing(target: Resolved, draft: str, *, keep_content: bool) -> Iterator[s
                 with suppress(OSError):  # A group that the person is not in, or that the jail has no name for.
                     os.fchown(fd, -1, target.stat.st_gid)
                 shutil.copystat(target.handle, self_path(fd))
-                os.fchmod(fd, without_setuid(target.stat.st_mode))
+                os.fchmod(fd, without_set_id(target.stat.st_mode))
             yield self_path(fd)
             os.rename(draft, entry.name, src_dir_fd=entry.folder, dst_dir_fd=entry.folder)
         except BaseException:
@@ -36,9 +36,9 @@ def replacing(target: Resolved, draft: str, *, keep_content: bool) -> Iterator[s
             os.close(fd)
 
 
-def without_setuid(mode: int) -> int:
-    """A set-user-ID program would lend the person's rights to every other user of the machine."""
-    return mode & 0o3777
+def without_set_id(mode: int) -> int:
+    """A set-user-ID or set-group-ID program would lend the person's rights to every other user of the machine."""
+    return mode & 0o1777
 
 
 def is_closed(reader: int) -> bool:

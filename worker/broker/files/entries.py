@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from moh.policy.access import Use
-from moh.worker.broker.files.drafts import without_setuid
+from moh.worker.broker.files.drafts import without_set_id
 from moh.worker.broker.files.guard import FileGuard
 from moh.worker.broker.files.lookup import FolderEntry, Lookup, NoFolder, Resolved, self_path
 from moh.worker.broker.files.mounts import Mounts
@@ -79,7 +79,7 @@ class Entries:
             raise failure(errno.EPERM)
         if kind not in (0, stat.S_IFREG, stat.S_IFIFO, stat.S_IFSOCK):
             raise failure(errno.EINVAL)
-        return self._make(call, folder, address, Use.WRITE, partial(os.mknod, mode=kind | without_setuid(mode)))
+        return self._make(call, folder, address, Use.WRITE, partial(os.mknod, mode=kind | without_set_id(mode)))
 
     def symlink(self, call: Syscall, text: int, folder: int, address: int, *_: int) -> Result:
         if not (leads_to := call.text(text)):

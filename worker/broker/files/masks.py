@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from moh.policy.fence import within
 from moh.policy.gitsecrets import Masking, is_log
-from moh.worker.broker.files.lookup import Resolved, at, reopen, self_path
+from moh.worker.broker.files.lookup import Resolved, at, self_path
 from moh.worker.broker.syscall import Denied, Syscall
 from moh.worker.confine import kernel
 
@@ -52,17 +52,10 @@ class Masks:
         path = self._listed_as(file)
         return path is not None and not is_log(path)
 
-    def open(self, file: Resolved) -> int | None:
-        """A descriptor of the masked copy, if the file needs one."""
-        if (path := self._listed_as(file)) is None:
-            return None
-        assert file.stat
-        with open(os.memfd_create("masked"), "wb") as copy:
-            copy.write(os.fsencode(Masking(path).text(_text(file))))
-            copy.flush()
-            os.utime(copy.fileno(), ns=(file.stat.st_atime_ns, file.stat.st_mtime_ns))
-            os.fchmod(copy.fileno(), file.stat.st_mode & 0o777 | stat.S_IRUSR)  # git gives a new config this mode.
-            return reopen(self_path(copy.fileno()), os.O_RDONLY)
+    def content(self, file: Resolved) -> bytes | None:
+        """Of the masked copy, if the file needs one."""
+        path = self._listed_as(file)
+        return None if path is None else os.fsencode(Masking(path).text(_text(file)))
 
     def before_write(self, call: Syscall, file: Resolved, flags: int) -> None:
         """A write in place must not read a config's credential, nor put a placeholder in its place."""

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial
 
 from moh.policy.access import Use
-from moh.worker.broker.files.drafts import without_setuid
+from moh.worker.broker.files.drafts import without_set_id
 from moh.worker.broker.files.guard import FileGuard
 from moh.worker.broker.files.hardlinks import has_other_names
 from moh.worker.broker.files.lookup import Lookup, Resolved
@@ -99,8 +99,9 @@ class Metadata:
             return self._apply(call, target, change)
 
     def _chmod(self, call: Syscall, find: Find, mode: int, *_: int) -> Result:
-        mode = without_setuid(mode)
         with find() as target:
+            # A folder's set-group-ID bit only gives its group to what is made in it.
+            mode = without_set_id(mode) | (mode & stat.S_ISGID if target.kind == stat.S_IFDIR else 0)
             is_same = target.stat and stat.S_IMODE(target.stat.st_mode) == mode
             if is_same and self._guard.is_only_protected(call, Use.ALTER, target):
                 return 0  # Installers of hooks set the mode each time.

@@ -10,7 +10,8 @@ import stat
 
 from moh.policy.access import Access, Use
 from moh.policy.fence import within
-from moh.worker.broker.files.drafts import without_setuid
+from moh.worker.broker.files import substitutes
+from moh.worker.broker.files.drafts import without_set_id
 from moh.worker.broker.files.fifos import Fifos
 from moh.worker.broker.files.guard import FileGuard
 from moh.worker.broker.files.locks import GitLocks
@@ -107,7 +108,7 @@ class Opens:
         try:
             with guard.recording.changing(call, target, How.OPEN):
                 fd = with_umask(
-                    call, os.open, name, flags | os.O_EXCL | os.O_NOCTTY, without_setuid(mode), dir_fd=folder
+                    call, os.open, name, flags | os.O_EXCL | os.O_NOCTTY, without_set_id(mode), dir_fd=folder
                 )
                 try:
                     number = call.add(fd, flags)
@@ -133,7 +134,7 @@ class Opens:
 
     def _create_unnamed(self, call: Syscall, folder: Resolved, flags: int, mode: int) -> Result:
         self._guard.require(call, Use.WRITE, Resolved(f"{folder.path.rstrip('/')}/#unnamed", None))
-        return call.give(with_umask(call, os.open, folder.handle, flags & ~os.O_NOFOLLOW, without_setuid(mode)), flags)
+        return call.give(with_umask(call, os.open, folder.handle, flags & ~os.O_NOFOLLOW, without_set_id(mode)), flags)
 
     def _existing(self, call: Syscall, target: Resolved, flags: int) -> Result:
         if flags & os.O_ACCMODE != os.O_WRONLY:
@@ -143,11 +144,9 @@ class Opens:
                 return self._for_writing(call, target, flags)
             self._guard.require(call, Use.WRITE, target)
         elif (content := self._stand_ins.get(target.path)) is not None:
-            stand_in = os.memfd_create("stand-in")
-            os.pwrite(stand_in, content, 0)
-            return call.give(stand_in, flags)
-        elif (masked := self._vetting.masks.open(target)) is not None:
-            return call.give(masked, flags)
+            return substitutes.give(call, target, content, flags)
+        elif (masked := self._vetting.masks.content(target)) is not None:
+            return substitutes.give(call, target, masked, flags)
         if target.kind == stat.S_IFIFO and not target.nameless:  # A pipe with no name never waits.
             return self._fifos.open(call, target, flags)
         return call.give(reopen(target.handle, flags), flags)

@@ -21,7 +21,7 @@ from moh.policy import gitconfig, obeyed
 from moh.policy.access import Access, Use
 from moh.worker.broker.attempts import UNSENT, wait_for_gate
 from moh.worker.broker.files import bare, objects, symlinks
-from moh.worker.broker.files.drafts import is_closed, without_setuid
+from moh.worker.broker.files.drafts import is_closed, without_set_id
 from moh.worker.broker.files.guard import FileGuard
 from moh.worker.broker.files.history import CommittedFiles
 from moh.worker.broker.files.lookup import FolderEntry, Resolved, entry_at, reopen, self_path
@@ -156,7 +156,7 @@ class Vetting:
         with suppress(OSError), ExitStack() as stack:  # Not every file system has unnamed files and leases.
             entry = stack.enter_context(entry_at(target.path))
             unnamed = os.O_TMPFILE | os.O_WRONLY
-            writer = with_umask(call, os.open, ".", unnamed, without_setuid(mode), dir_fd=entry.folder)
+            writer = with_umask(call, os.open, ".", unnamed, without_set_id(mode), dir_fd=entry.folder)
             stack.callback(os.close, writer)
             stack.callback(os.close, reader := reopen(self_path(writer), os.O_RDONLY))
             if not flags & os.O_TRUNC:
@@ -268,7 +268,7 @@ class Vetting:
             os.chmod(copy, 0o600)  # The file that it replaces may be read-only.
             with open(copy, "wb") as file:
                 file.write(content)
-            os.chmod(copy, without_setuid(mode))
+            os.chmod(copy, without_set_id(mode))
 
     def _write_in_place(self, call: Syscall, target: Resolved, content: bytes) -> None:
         with self._guard.changing(call, Use.WRITE, How.REWRITE, target) as handle, open(handle, "wb") as file:

@@ -60,7 +60,10 @@ def test_special_files_work_while_reads_are_paused(anywhere):
             f'{python} \'import os; os.open("/proc/self/fd/%d" % os.memfd_create("m"), os.O_RDWR)\'',
             f'{python} \'import os; open("x", "w"); os.setxattr("x", "user.a", b"1"); os.removexattr("x", "user.a")\'',
             "script -qec 'test -t 0 && : </dev/tty' /dev/null",
-            "touch s && chmod 4755 s && test -x s -a ! -u s",
+            "touch s && chmod 6755 s && test -x s -a ! -u s -a ! -g s",
+            """python3 -c 'import os; os.open("g", os.O_CREAT, 0o6755)' && test -x g -a ! -u g -a ! -g g""",
+            "mkdir team && chmod g+s team && test -g team",
+            "install -m 644 /etc/passwd /etc/hosts team && cp /etc/passwd . && cmp passwd /etc/passwd",
             "id=$(ipcmk -M 4096) && ipcrm -m ${id##* }",
         ],
     )
