@@ -36,6 +36,7 @@ _IN_TEXT = (
 _HINTS = ("pass", "token", "secret", "credential", "key", "auth", "bearer", *TOKEN_STARTS)
 # A program with plain words for arguments, or text that takes the password from a variable or another program.
 _PLAIN_HELPER = r"""!?[\w/.~-]*(?: +(?:[a-z-]+|--[a-z-]+[= ](?:\d+|[~/$][\w/.-]+)|\$@))*|.*password=["']?\$.*"""
+_WORDS_IN_A_NAME = r"[A-Za-z]?[a-z]*(?:[A-Z][a-z]{2,})+"  # As in ssh's `PreferredAuthentications`.
 _SWITCH = r"(?i)|true|false|yes|no|on|off|\d"
 
 
@@ -144,7 +145,8 @@ class Masking:
         return self._free_text(key, self._addresses(key, value, is_usable=True))
 
     def _if_random(self, key: str, word: str) -> str:
-        return self._hide(key, word) if "/" not in word and has_random_run(word) else word
+        runs = (run for run in re.findall(r"[A-Za-z0-9]+", word) if not re.fullmatch(_WORDS_IN_A_NAME, run))
+        return self._hide(key, word) if "/" not in word and any(map(has_random_run, runs)) else word
 
     def _free_text(self, key: str, text: str) -> str:
         def hide(found: re.Match[str]) -> str:
@@ -159,6 +161,8 @@ class Masking:
 
     def _addresses(self, key: str, text: str, *, is_usable: bool) -> str:
         def hide(found: re.Match[str]) -> str:
+            if found["scheme"] == "ssh://" and ":" not in found["login"]:
+                return found[0]  # An account's name, however odd. The key is the credential.
             address = found["scheme"] + found["host"]
             is_http = is_usable and address.lower().startswith(("http://", "https://"))
             login = self._login(f"{key} at {found['host']}", found["login"], address if is_http else None, unquote)

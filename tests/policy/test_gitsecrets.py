@@ -34,6 +34,8 @@ SECRET = {
     f"[alias]\nup = push https://me:{TOKEN}@a.test/r\n": None,
     f"[alias]\nup = !tool {TOKEN}{TOKEN}\n": None,
     f"[alias]\nup = !tool {TOKEN}0\n": None,
+    f"[alias]\nup = !tool PreferredAuthentications{TOKEN}\n": None,
+    f'[remote "o"]\nurl = ssh://me:{TOKEN}@a.test/r\n': None,
     f'[remote "o"]\n# url = https://me:{TOKEN}@a.test/r\n': None,
     f"[http]\n; extraheader = AUTHORIZATION: basic {BASIC}\n": None,
     f'[remote "o"]\nurl = https://a.test/r?private_token={TOKEN}\n': None,
@@ -61,6 +63,20 @@ def test_a_credential_is_taken_out_and_put_back(text, address):
 
 def test_what_is_no_credential_stays():
     assert Masking("/config").text(PLAIN) == PLAIN
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[core]\nsshCommand = ssh -o PreferredAuthentications=publickey -oPubkeyAcceptedAlgorithms=+ssh-rsa\n",
+        "[core]\nsshCommand = ssh -o 'NoHostAuthenticationForLocalhost yes'\n",
+        "[alias]\nst = -c advice.statusAheadBehindWarning=false status\n",
+        '[remote "o"]\nurl = ssh://alexandermueller2@a.test:29418/r\n',
+        '[url "git+ssh://APKAEIBAERJR2EXAMPLE@a.test/"]\ninsteadOf = a:\n',
+    ],
+)
+def test_a_long_option_and_the_name_of_an_ssh_account_stay(text):
+    assert Masking("/config").text(text) == text
 
 
 def test_a_placeholder_that_moved_gets_no_value():
