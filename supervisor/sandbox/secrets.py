@@ -1,6 +1,7 @@
 """Fetching the values of the secrets that the settings name, and giving commands their placeholders."""
 
 import os
+import re
 import subprocess
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _LONGEST = 16_384
 _COMMAND_SECONDS = 60
+_CHOOSES_AN_ACCOUNT = r"(?<!PKG_)CONFIG|CREDENTIAL|TOKEN|PASSWORD_STORE|GNUPGHOME"  # In a variable's name.
 
 
 class _NoValue(Exception):
@@ -37,15 +39,26 @@ class Secrets:
         self.notices: list[str] = []
         self.named: dict[str, Secret] = {}  # Those of the settings, by their variables.
         self._placeholders: dict[str, str] = {}
+        env = self._env_for_commands() if any(setting.command for setting in settings.secrets) else {}
         for setting in settings.secrets:
             try:
-                secret = Secret(setting.env, _checked(_value(setting, settings.project)), setting.audience)
+                secret = Secret(setting.env, _checked(_value(setting, settings.project, env)), setting.audience)
                 self._placeholders[setting.env] = self.vault.keep(secret)
                 self.named.setdefault(setting.env, secret)
             except _NoValue as why:
                 if setting.is_flag:
                     raise UsageError(f"--secret {setting.env}: {why}.") from None
                 self.notices.append(f"the secret {setting.env} is left out: {why}.")
+
+    def _env_for_commands(self) -> dict[str, str]:
+        """They run with all the person's rights, so they must not come upon the project's files."""
+        env = without_project(os.environ | {"PATH": ":".join(search_path())}, self._settings.project)
+        if lost := [name for name in os.environ if name not in env and re.search(_CHOOSES_AN_ACCOUNT, name)]:
+            self.notices.append(
+                f"the `from` commands of secrets do not get {', '.join(lost)}, and so may use another account. "
+                "Move those settings out of the project."
+            )
+        return env
 
     @cached_property
     def _trusted_edge(self) -> "TrustedEdge | None":
@@ -71,18 +84,18 @@ def edge_for(vault: Vault, settings: Settings) -> "TrustedEdge | None":
     return open_edge(vault, settings.folders.cache, java)
 
 
-def _value(setting: SecretSetting, project: str) -> str:
+def _value(setting: SecretSetting, project: str, env: dict[str, str]) -> str:
     if not setting.command:
         if setting.env not in os.environ:
             raise _NoValue("that variable is not set")
         return os.environ[setting.env]
     name, *arguments = map(os.path.expanduser, setting.command)
     program = name if os.path.isabs(name) else None if "/" in name else find_program(name, project)
-    words = [program or name, *arguments]
-    if program is None or any(os.path.isabs(word) and leads_into(word, project) for word in words):
-        raise _NoValue(f"`from` needs a program on PATH or a full path, and no file of the project: {name} is neither")
-    # It runs with all the person's rights, so it must not come upon the project's files.
-    env = without_project(os.environ | {"PATH": ":".join(search_path())}, project)
+    if program is None:
+        raise _NoValue(f"`from` needs a full path, or a program on PATH outside the project: {name} is neither")
+    for number, word in enumerate(words := [program, *arguments], 1):
+        if leads_into(word, project):
+            raise _NoValue(f"word {number} of `from` leads into the project, whose files commands can change")
     try:
         done = subprocess.run(
             words, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env=env, timeout=_COMMAND_SECONDS

@@ -13,6 +13,10 @@ from msgspec import Struct
 from moh.policy.fence import within
 
 _MAX_NAMES = 400  # A longer way is taken for a circle of links.
+# After an option's letter, or where no word goes on. Inside a text, `//` begins a host.
+_PATH_START = r"(?:(?<!\S)-[A-Za-z]|(?<![\w./-]))(?P<start>~/|\A/|///|/(?!/))"
+_PATH_END = r"""[\s"',:;&|)]"""
+_LIST_OF_PATHS = r":*(?:/[^:]*+:*+)+"
 
 
 class Way(Struct, frozen=True):
@@ -43,12 +47,17 @@ def way_to(path: str) -> Way:
 
 
 def leads_into(text: str, project: str) -> bool:
-    """For a full path, or a text with some in it, such as `--require=/a/b.js`."""
-    rests = (text[start.start() :] for start in re.finditer(r"(?<![\w./-])(?:///|/(?!/))", text))  # `//` begins a host.
-    return any(way_to(path).enters(project) for rest in rests for path in {rest, re.split(r"""[\s"',]""", rest)[0]})
+    """For a full path, or a text with some in it, such as `--require=/a/b.js`, `-I/a` or `sh ~/a`."""
+    rests = (os.path.expanduser(text[found.start("start") :]) for found in re.finditer(_PATH_START, text))
+    return any(way_to(path).enters(project) for rest in rests for path in {rest, re.split(_PATH_END, rest)[0]})
 
 
 def without_project(env: Mapping[str, str], project: str) -> dict[str, str]:
-    """Variables such as PATH and PYTHONPATH lose their entries that lead into it. One that is left with none goes."""
-    kept = {name: [each for each in value.split(":") if not leads_into(each, project)] for name, value in env.items()}
-    return {name: ":".join(entries) for name, entries in kept.items() if entries}
+    """A list of paths, such as PATH, loses its entries that lead into it. Any other variable that does goes whole."""
+    kept = {}
+    for name, value in env.items():
+        entries = value.split(":") if re.fullmatch(_LIST_OF_PATHS, value) else [value]
+        outside = [each for each in entries if not leads_into(each, project)]
+        if any(outside) or outside == entries:
+            kept[name] = ":".join(outside)
+    return kept

@@ -59,3 +59,22 @@ def test_no_link_or_variable_leads_the_command_of_a_secret_into_the_project(plac
     done = place.exec("env | grep moh_secret | cut -d= -f1", env=place.env | {"KEPT": f"{place.project}-beside"})
     assert not any(place.outside.iterdir())
     assert done.stdout == "S6\n"
+
+
+@pytest.mark.parametrize("argument", ["--require={}/a.js", "-I{}", "cd {}; ./token", "sh ~/linked/token"])
+def test_nor_does_a_path_inside_an_argument(place, argument):
+    (place.home / "linked").symlink_to(place.project)
+    words = ["sh", "-c", f"touch {place.outside}/ran; echo {VALUE}", argument.format(place.project)]
+    place.configure(secrets=[{"env": "TOKEN", "hosts": ["a.test"], "from": words}])
+    done = place.exec("echo $TOKEN")
+    assert done.stdout == "\n" and "word 4 of `from` leads into the project" in done.stderr
+    assert not any(place.outside.iterdir())
+
+
+def test_the_person_is_told_when_the_command_loses_its_settings(place):
+    """As with direnv, which gives one project an account of its own."""
+    place.configure(secrets=[{"env": "TOKEN", "hosts": ["a.test"], "from": ["echo", VALUE]}])
+    place.env |= dict.fromkeys(("PWD", "VIRTUAL_ENV", "PKG_CONFIG_PATH"), str(place.project))
+    assert "do not get" not in place.exec("true").stderr
+    place.env["GH_CONFIG_DIR"] = f"{place.project}/.gh"
+    assert "do not get GH_CONFIG_DIR, " in place.exec("true").stderr
