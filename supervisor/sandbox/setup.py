@@ -27,6 +27,12 @@ from moh.worker.protocol.frames import BadFrame, frame
 from moh.worker.protocol.plan import Plan
 
 
+def _cause(error: OSError | UnicodeError) -> str:
+    if isinstance(error, UnicodeEncodeError) and os.path.isabs(error.object):
+        return f"the name {os.fsencode(error.object).decode(errors='replace')} is not UTF-8. Rename it."
+    return str(error)
+
+
 class SandboxSetup:
     def __init__(self, settings: Settings, worker: WorkerProcess | None = None) -> None:
         """`worker` is one that was started early, and has no plan yet."""
@@ -55,7 +61,9 @@ class SandboxSetup:
             os.rmdir(scratch)
             unlock_scratch(scratch, self._scratch_lock)
             self.project_lock.close()
-            raise error if isinstance(error, Failure) else Failure(f"cannot plan the sandbox: {error}") from None
+            raise (
+                error if isinstance(error, Failure) else Failure(f"cannot plan the sandbox: {_cause(error)}")
+            ) from None
         self.first_worker = worker or WorkerProcess()
         with suppress(ConnectionError), open(self.first_worker.control, "wb", closefd=False) as control:
             control.write(order)

@@ -22,6 +22,7 @@ from moh.supervisor.conversations.redaction import Redactor
 from moh.supervisor.errors import UsageError
 from moh.supervisor.sandbox import git_conditions
 from moh.supervisor.sandbox.home import formats
+from moh.supervisor.sandbox.home.sources import expanded
 from moh.supervisor.sandbox.mcp.variables import tokens_of
 from moh.supervisor.secrets.scrubber import Scrubber, spellings
 from moh.supervisor.settings.mcp import described, servers_in
@@ -31,8 +32,7 @@ from tests.fuzz.inputs import SIGNS
 from tests.fuzzing import rounds
 
 SIZE = 100_000
-# Python's own readers are quadratic in a key's length, and each ignore pattern has to be compiled.
-SMALLER = {"ini": 3000, "toml": 3000, "gitignore": 5000}
+SMALLER = {"gitignore": 5000}  # Each pattern has to be compiled.
 PATIENCE = 5  # Seconds of the processor's own time, which other load does not use up. A reader needs a tenth of one.
 
 
@@ -84,6 +84,7 @@ READERS = {
     "scrubbing": (lambda text: Scrubber(spellings("a1/b2+c3", "shown")).feed(text.encode()), "a1/b2+c3 a1%2Fb2"),
     "mcp settings": (read_servers, json.dumps({"mcpServers": test_settings.SERVERS})),
     "agent settings": (read_agents_settings, '{"a": "b://c:d@e --f=g", /* h */ "i": ["\\"",], // j\n}'),
+    "references": (expanded, "${env.A:-b} ${C?} $DE"),
     **{form: (read_tools_settings(form), text) for form, text in test_settings.TOOLS_FILES.values()},
 }
 
@@ -102,3 +103,17 @@ def test_no_reader_stalls_on_a_piece_that_is_repeated():
         piece = "".join(pieces[choices.choice((at, other)) :][: choices.randrange(1, 4)])
         piece = choices.choice((piece, piece, choices.choice(SIGNS), piece + choices.choice(SIGNS)))
         read(name, "".join(pieces[:at]), piece, choices.choice(("", "".join(pieces[at:]))))
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "piece", "end"),
+    [
+        ("ini", "[a]\nb", " ", "c = d"),
+        ("ini", "[a]\n", "b\n", ""),
+        ("toml", "", "a.", "a = 1"),
+        ("toml", "", "''.", "a = 1"),
+        ("references", "", "${a:-", ""),
+    ],
+)
+def test_nor_on_these(name, start, piece, end):
+    read(name, start, piece, end)

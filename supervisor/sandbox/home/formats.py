@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from configparser import Error, RawConfigParser
 from contextlib import suppress
+from io import StringIO
 from typing import Any
 
 import msgspec
@@ -15,8 +16,13 @@ Keys = tuple[str, ...]
 
 _LONGEST = 250_000  # Characters. A file that `read_text` had to cut has more.
 _DEEPEST, _MOST_VALUES = 32, 100_000
-_BYTEWISE = ("ini", "npmrc", "pairs", "properties")  # These can hold bytes that are not UTF-8.
 _QUOTED = r'"(?:\\.|[^"\\])*+"'
+# Python's readers take quadratic time over a run of blanks, over many bad lines, and over a key of many parts.
+_TOO_SLOW = {
+    "ini": r"[^\S\r\n]{200}|\A(?:[^\r\n]*+[\r\n]++){5000}",
+    "toml": rf"(?:\.[ \t]*+(?:[\w-]++|{_QUOTED}|'[^']*+')[ \t]*+){{100}}",
+}
+_BYTEWISE = ("ini", "npmrc", "pairs", "properties")  # These can hold bytes that are not UTF-8.
 
 
 def _labelled(node: Tree | list[Any]) -> Iterator[tuple[str, Any]]:
@@ -77,7 +83,7 @@ def _is_stray_token(line: str) -> bool:
 def _read_ini(text: str) -> Tree:
     parser = RawConfigParser(default_section="\n")
     try:
-        parser.read_string(text)
+        parser.read_file(StringIO(text, newline=None))  # With the line ends that `open` knows.
     except Error:
         raise ValueError from None
     return {section: dict(parser[section]) for section in parser.sections()}
@@ -200,7 +206,7 @@ _FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Tree], str]]] = {
 
 def parse(text: str, form: str) -> Tree | None:
     """None if it cannot be read, or is past a limit. No parser's message is kept, as those quote the text."""
-    if len(text) > _LONGEST:
+    if len(text) > _LONGEST or (form in _TOO_SLOW and re.search(_TOO_SLOW[form], text)):
         return None
     with suppress(ValueError, TypeError, RecursionError, msgspec.MsgspecError):
         if isinstance(tree := _FORMATS[form][0](text) or {}, dict) and is_within_limits(tree):

@@ -171,7 +171,7 @@ def _is_held_back(word: str) -> bool:
     if any(names_credential(name_of([option])) or is_named(PROXY, (option,)) for option in options):
         return True
     rest = PLACEHOLDER.sub("", ADDRESS.sub("", word))
-    return looks_random(rest) or bool(re.search(r":(?:\w+/)?[^/@]*@", rest))
+    return looks_random(rest) or bool(re.search(r":(?:\w+/)?[^/@:]*@", rest))
 
 
 def _unless_authority(keys: Keys, value: Any) -> Any:

@@ -29,7 +29,7 @@ PROXY = (
     r"|(?:SETTINGS_PROXIES|PROXY_SERVERS)_.*"
 )
 AUTHORITY = r"(?:.*_)?(?:CA|CA_?FILE|CAINFO|CA_CERTS?|CERT|HTTPS_?CA_?FILE_?PATH|SSL_VERIFY)"
-REFERENCE = r"\$\{(?:env\.)?(\w+)(?:\?|:?-[^}]*)?\}|\$([A-Z_][A-Z0-9_]+)"
+REFERENCE = r"\$\{(?:env\.)?(\w+)(?:\?|:?-[^}]{0,1000}+)?\}|\$([A-Z_][A-Z0-9_]+)"
 
 
 class ToolSource(Struct):

@@ -43,3 +43,14 @@ def test_the_text_is_kept(place, name, data, kept):
 def test_or_the_cause_is_named(place, name, data):
     copy, told = inside(place, name, data)
     assert b"moh could not read" in copy and b"canary" not in copy and "Save it as UTF-8" in told
+
+
+def test_a_carriage_return_ends_a_line_as_it_does_for_pip(place):
+    copy, _ = inside(place, ".config/pip/pip.conf", b"[global]\rindex-url = https://corp.test/\r")
+    assert copy == b"[global]\nindex-url = https://corp.test/\n"
+
+
+def test_a_path_in_gits_settings_that_is_not_utf8_is_named(place):
+    (place.home / ".gitconfig").write_bytes(b"[core]\nhooksPath = jos\xe9\n")
+    done = place.exec("true")
+    assert done.returncode == 1 and "project/jos\ufffd is not UTF-8" in done.stderr
