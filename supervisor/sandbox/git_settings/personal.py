@@ -16,7 +16,7 @@ from moh.supervisor.sandbox import git, git_conditions
 from moh.supervisor.sandbox.git_settings import signing
 from moh.supervisor.sandbox.git_settings.named import NamedFiles
 from moh.supervisor.sandbox.git_settings.project import RepositorySettings
-from moh.supervisor.sandbox.textfile import read_git_config, read_text
+from moh.supervisor.sandbox.textfile import read_git_config
 from moh.supervisor.sandbox.toolchains import SYSTEM
 
 Settings = list[tuple[str, str]]
@@ -66,7 +66,7 @@ class PersonalSettings:
         self._carry_environment()
         self.seeds[".gitconfig"] = gitconfig.text_of([*_DEFAULTS, *self._implied(project.settings), *own])
         ignores = git.ignore_file(git.user_settings(fence.git_dirs))
-        self.seeds[".gitignore"] = read_text(ignores) if self.named.is_out_of_reach(ignores) else ""
+        self.seeds[".gitignore"] = read_git_config(ignores) if self.named.is_out_of_reach(ignores) else ""
         if "GIT_CONFIG_GLOBAL" in os.environ:
             self.env["GIT_CONFIG_GLOBAL"] = f"{fence.private_home}/.gitconfig"
 

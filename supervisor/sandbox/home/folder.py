@@ -67,7 +67,7 @@ def _target(path: str, folder: int | None = None) -> str | None:
 def _write(home: str, name: str, content: str | bytes) -> None:
     """The file is made beside the home and renamed in, so that a link in its place leads nowhere."""
     with open(f"{home}.draft", "wb") as draft:
-        draft.write(os.fsencode(content))
+        draft.write(content if isinstance(content, bytes) else content.encode(errors="surrogateescape"))
     with suppress(OSError), folder_of(home, name, making=True) as (folder, last):
         os.rename(draft.name, last, dst_dir_fd=folder)
 

@@ -70,7 +70,7 @@ def furnish(
         **stores.for_pnpm(fence, places, copies),
         **stores.for_maven(places, reach, copies),
         **installed.files,
-        **git_files,
+        **{name: os.fsencode(text) for name, text in git_files.items()},  # As `read_git_config` decoded them.
     }
     named += [(name, path) for name in IN_HOME if os.path.exists(path := places.outside(name))]
     taken = {*files, *installed.links}

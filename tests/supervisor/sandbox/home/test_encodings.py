@@ -54,3 +54,18 @@ def test_a_path_in_gits_settings_that_is_not_utf8_is_named(place):
     (place.home / ".gitconfig").write_bytes(b"[core]\nhooksPath = jos\xe9\n")
     done = place.exec("true")
     assert done.returncode == 1 and "project/jos\ufffd is not UTF-8" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "data"),
+    [
+        (".npmrc", ".npmrc", "a=José\n".encode()),
+        (".gitconfig", ".gitconfig", '[user]\n\tname = "José"\n'.encode()),
+        (".gitignore", ".config/git/ignore", "José\n".encode() + b"Jos\xe9\n"),
+    ],
+)
+def test_the_locale_changes_no_copy(place, name, source, data):
+    (path := place.home / source).parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    done = place.exec(f"od -An -v -tx1 ~/{name}", env=place.env | {"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert bytes.fromhex(done.stdout).endswith(data), done.stderr
