@@ -104,13 +104,12 @@ class ReadablePaths:
         self.links: dict[str, str] = {}
 
     def resolve(self, path: str, *, noting: bool = True) -> str | None:
-        """Like realpath, but notes each link. None if it is missing, or the way leads through the project."""
+        """Like realpath, but notes the person's links. None if it is missing, or the way leads through the project."""
         way = way_to(path)
-        if way.end is None or way.enters(self._project):
-            return None
-        if noting:
-            self.links |= way.links
-        return way.end
+        enters = way.enters(self._project)
+        if noting and (way.end or enters):  # PATH may name the project's own programs through such a link.
+            self.links |= way.links_before(self._project)
+        return None if enters else way.end
 
     def _covers(self, path: str) -> bool:
         return any(

@@ -7,6 +7,7 @@ import errno
 import os
 import re
 from collections.abc import Mapping
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -26,6 +27,10 @@ class Way(Struct, frozen=True):
 
     def enters(self, folder: str) -> bool:
         return any(within(entry, folder) for entry in self.entries)
+
+    def links_before(self, folder: str) -> dict[str, str]:
+        outside = takewhile(lambda entry: not within(entry, folder), self.entries)
+        return {entry: self.links[entry] for entry in outside if entry in self.links}
 
 
 def way_to(path: str) -> Way:

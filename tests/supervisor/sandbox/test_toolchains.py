@@ -150,3 +150,14 @@ def test_a_package_deep_in_a_checkout_is_no_installation(anywhere):
         anywhere.env["PATH"] += f":{home}/src/{prefix}/bin"
     works, fails = ([f"cat {home}/src/{name}" for name in names] for names in (needed, private))
     expect(anywhere, works=works, fails=fails)
+
+
+def test_path_may_reach_the_project_through_a_link_of_the_persons(place):
+    """As with a venv that was made under `~/work`, which is a link. The project's own links open nothing."""
+    (place.home / "work").symlink_to(place.root)
+    place.write(".venv/bin/true", "#!/bin/sh\necho own\n").chmod(0o755)
+    (place.outside / "private").write_text("canary")
+    (place.project / "planted").symlink_to(place.outside)
+    spelled = f"{place.home}/work/project"
+    place.env["PATH"] = f"{spelled}/.venv/bin:{spelled}/planted:{place.env['PATH']}"
+    assert place.exec("env true; cat planted/private").stdout == "own\n"
