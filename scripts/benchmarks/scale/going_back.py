@@ -39,7 +39,6 @@ def _going_back(place, files=10, turns=1, earlier_steps=0):
                 ms[f"`{command}`"] = enter(terminal, command, shows)
                 terminal.send("q")
                 interface.wait_for(terminal, f"\x1b[?{ALTERNATE_SCREEN}l")
-            # Turns are undone from the last to the first, and redone from the first.
             ms |= leaving(before, {f"`/{undo}`": enter(terminal, f"/{undo}", "undone “begin”")})
             ms |= leaving(after, {"`/redo`": enter(terminal, "/redo", "redone “begin”")})
             interface.drain(terminal, 0.2)
@@ -49,10 +48,9 @@ def _going_back(place, files=10, turns=1, earlier_steps=0):
     def times():
         conversation, last = _converse(place, turns, earlier_steps), f"file{files - 1}.py"
         after = _contents(place)
-        ms = subcommands(place, {"diff": last, "diff --stat": last})
-        ms |= leaving(before, subcommands(place, {undo: ""}))
-        ms |= leaving(after, subcommands(place, {"redo": ""}))
-        return ms | in_interface(conversation, after)
+        ms = in_interface(conversation, after)
+        ms |= leaving(after, subcommands(place, {"redo": "", "diff": last, "diff --stat": last}))
+        return ms | leaving(before, subcommands(place, {undo: ""}))
 
     return times
 
