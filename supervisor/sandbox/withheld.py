@@ -7,6 +7,7 @@ those exact, and add to them if it failed.
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 from weakref import WeakKeyDictionary
 
 from moh.policy.access import Access, Bounds
@@ -17,6 +18,7 @@ from moh.supervisor.sandbox.devices import may_be_let_in
 from moh.supervisor.sandbox.home.logins import AGENTS, COPIED, LOGINS
 from moh.supervisor.sandbox.home.tools import SOUGHT_ABOVE, WRITTEN
 from moh.supervisor.settings.folders import folders
+from moh.supervisor.settings.project import same_owner_upwards
 from moh.worker.protocol.control import Miss
 from moh.worker.protocol.plan import DEVICES, Plan
 
@@ -70,7 +72,7 @@ class Withheld:
         reported, failed = self._reported.pop(step, None) or _Reported(), code != 0
         blocks = list(_variables(plan, text))
         if plan.fenced and (failed or reported.paths):
-            words = _paths_in(text, plan)
+            words = _paths_in(text, plan) + _repository_around(text, plan.fence.project)
             paths = _kept_paths(plan, reported.paths, words, failed=failed)
             paths = [path for path in paths if not any(path in what for what in reported.blocks)]
             blocks += (block_of(path, plan.fence) for path in _folded(paths, plan.fence))
@@ -104,6 +106,12 @@ def _paths_in(text: str, plan: Plan) -> list[str]:
         spelled = plan.fence.private_home + word[1:] if within(word, "~") else word
         paths.append(os.path.realpath(os.path.join(plan.cwd, _FROM_WILDCARD.sub("", spelled))))
     return paths
+
+
+def _repository_around(text: str, project: str) -> list[str]:
+    """git looks for it only up to the project's mount, so with namespaces nothing is reported."""
+    marks = (f"{folder}/.git" for folder in same_owner_upwards(project)) if "git" in _WORD.findall(text) else ()
+    return list(islice(filter(os.path.exists, marks), 1))
 
 
 def _outside(path: str, fence: Fence) -> str:
@@ -181,6 +189,8 @@ def block_of(path: str, fence: Fence) -> Block:
         return f"{what}, as it holds credentials", "name the token under secrets in the settings"
     if (name := path.removeprefix(f"{fence.home}/")) in COPIED:
         return f"{what}, as it may hold credentials", f"use ~/{name}, which is a copy without them"
+    if path.endswith("/.git") and within(fence.project, top := os.path.dirname(path)) and top != fence.home:
+        return f"{what}, as the project is only a part of that repository", "start moh at the repository's top"
     if may_be_let_in(path) or (path.startswith("/dev/") and os.path.isdir(path)):
         return f"using the device {shown}: outside the sandbox's fence", "add it to sandbox.devices in the settings"
     if within(path, "/dev"):

@@ -1,4 +1,4 @@
-"""System V shared memory and semaphores, where the jail has no IPC namespace.
+"""System V shared memory, semaphores and message queues, where the jail has no IPC namespace.
 
 The jail's objects are made without a key, so the host cannot look them up, and the jail may use only those.
 """
@@ -17,9 +17,10 @@ _IPC_CREAT, _IPC_EXCL, _IPC_RMID = 0o1000, 0o2000, 0
 class SystemV:
     def __init__(self) -> None:
         self._segments, self._semaphores = _Segments(kernel.shmget, kernel.shmrm), _Objects(kernel.semget, kernel.semrm)
+        self._queues = _Objects(lambda key, _size, flags: kernel.msgget(key, flags), kernel.msgrm)
 
     def handlers(self) -> dict[str, Handler]:
-        segments, semaphores = self._segments, self._semaphores
+        segments, semaphores, queues = self._segments, self._semaphores, self._queues
         return {
             "shmget": segments.get,
             "shmat": segments.use,
@@ -28,11 +29,16 @@ class SystemV:
             "semctl": lambda call, identifier, number, command, *_: semaphores.control(call, identifier, command),
             "semop": semaphores.use,
             "semtimedop": semaphores.use,
+            "msgget": lambda call, key, flags, *_: queues.get(call, key, 0, flags),
+            "msgctl": queues.control,
+            "msgsnd": queues.use,
+            "msgrcv": queues.use,
         }
 
     def close(self) -> None:
         self._segments.close()
         self._semaphores.close()
+        self._queues.close()
 
 
 class _Objects:

@@ -207,6 +207,14 @@ def semget(key: int, count: int, flags: int) -> int:
     return _checked(_libc.semget(key, count, flags))
 
 
+def msgget(key: int, flags: int) -> int:
+    return _checked(_libc.msgget(key, flags))
+
+
+def msgrm(identifier: int) -> None:
+    _checked(_libc.msgctl(identifier, 0, None))
+
+
 def shmrm(identifier: int) -> None:
     _checked(_libc.shmctl(identifier, 0, None))
 

@@ -38,11 +38,12 @@ class HostMechanism(Mechanism):
             # With no fence Landlock grants `/`, and the host's processes and terminals lie under that.
             landlock_suffices=plan.fenced and not conceals and landlock_suffices(plan),
             pauses_reads=True,
-            refusals=seccomp.refuse("msgget msgsnd msgrcv msgctl mq_open mq_unlink"),
+            refusals=seccomp.refuse("mq_open mq_unlink"),
             pauses=[
                 *seccomp.pause_reads(folders_too=True),
                 *seccomp.pause_unix_datagrams("socketpair"),
                 *seccomp.pause("socket accept accept4 shmget shmat shmctl semget semop semtimedop semctl"),
+                *seccomp.pause("msgget msgsnd msgrcv msgctl"),
             ],
         )
         return Interior(restrictions, network, Terminals(), Mounts())

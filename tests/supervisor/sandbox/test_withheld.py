@@ -41,6 +41,13 @@ def test_what_a_command_names_is_told_whatever_it_prints(anywhere):
         assert f"reading {path}:" in note and "sandbox.read" in note
 
 
+def test_git_is_told_of_a_repository_that_lies_around_the_project(anywhere):
+    anywhere.host("mv .git ..; echo {} >moh.json")
+    (note,), other = notes(anywhere, "git status", "false")
+    assert f"reading {anywhere.root}/.git:" in note and "start moh at the repository's top" in note
+    assert other == []
+
+
 def test_what_a_silent_program_looks_for_is_told_in_each_conversation(anywhere):
     put(anywhere.home / ".config/sometool/config")
     put(anywhere.home / ".config/other/config")

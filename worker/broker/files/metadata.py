@@ -27,6 +27,7 @@ Change = Callable[..., Result]  # Takes the call, a Find, and the arguments that
 
 _AT_FLAGS = kernel.AT_SYMLINK_NOFOLLOW | kernel.AT_EMPTY_PATH
 _UTIME_OMIT = (1 << 30) - 2
+_UNCHANGED = 0xFFFFFFFF  # As a user or a group.
 _MAX_ATTRIBUTE_NAME = 255
 
 
@@ -98,28 +99,40 @@ class Metadata:
         with find() as target:
             return self._apply(call, target, change)
 
+    def _needs_no_change(self, call: Syscall, target: Resolved) -> bool:
+        """For a call that sets what the file already has. Whether it is answered without being made."""
+        if self._guard.is_only_protected(call, Use.ALTER, target):
+            return True  # Installers of hooks set the mode each time, and `chown -R` passes through `.git`.
+        if has_other_names(target):
+            self._guard.require(call, Use.ALTER, target)
+            return True  # Or `chmod -R` would copy all that a package manager has linked.
+        return False
+
     def _chmod(self, call: Syscall, find: Find, mode: int, *_: int) -> Result:
         with find() as target:
             # A folder's set-group-ID bit only gives its group to what is made in it.
             mode = without_set_id(mode) | (mode & stat.S_ISGID if target.kind == stat.S_IFDIR else 0)
-            is_same = target.stat and stat.S_IMODE(target.stat.st_mode) == mode
-            if is_same and self._guard.is_only_protected(call, Use.ALTER, target):
-                return 0  # Installers of hooks set the mode each time.
-            if is_same and has_other_names(target):
-                self._guard.require(call, Use.ALTER, target)
-                return 0  # Or `chmod -R` would copy all that a package manager has linked.
+            if target.stat and stat.S_IMODE(target.stat.st_mode) == mode and self._needs_no_change(call, target):
+                return 0
             self._apply(call, target, partial(os.chmod, mode=mode))
             self._guard.shared.mode_set(target)
         return 0
 
     def _chown(self, call: Syscall, find: Find, user: int, group: int, *_: int) -> Result:
+        wanted = user & 0xFFFFFFFF, group & 0xFFFFFFFF
+
         def change(handle: str) -> None:
             try:
-                os.chown(handle, user & 0xFFFFFFFF, group & 0xFFFFFFFF)
+                os.chown(handle, *wanted)
             except OSError as error:  # A user namespace has no name for other users, and calls them invalid.
                 raise failure(errno.EPERM) if error.errno == errno.EINVAL else error from None
 
-        return self._alter(call, find, change)
+        with find() as target:
+            owners = (target.stat.st_uid, target.stat.st_gid) if target.stat else ()
+            is_same = owners and all(new in (old, _UNCHANGED) for old, new in zip(owners, wanted, strict=True))
+            if is_same and self._needs_no_change(call, target):
+                return 0
+            return self._apply(call, target, change)
 
     def _truncate(self, call: Syscall, find: Find, size: int, *_: int) -> Result:
         if size >> 63:

@@ -65,6 +65,9 @@ def test_special_files_work_while_reads_are_paused(anywhere):
             "mkdir team && chmod g+s team && test -g team",
             "install -m 644 /etc/passwd /etc/hosts team && cp /etc/passwd . && cmp passwd /etc/passwd",
             "id=$(ipcmk -M 4096) && ipcrm -m ${id##* }",
+            """perl -e '$q = msgget(0, 0600); msgsnd($q, pack("l! a", 1, "x"), 0) and msgrcv($q, $got, 9, 0, 0) or die;
+            msgctl($q, 0, 0) or die'""",
+            'chown -R "$(id -u):$(id -g)" .',
         ],
     )
 
