@@ -70,9 +70,7 @@ def _reverse(order: Reverse) -> Reversed:
     project = Project(order.project, order.identity)
     turns = list(recorded.turns(order.store, project))
     chosen = _choose(order, turns)
-    # One turn may have packed the file that a later one removed.
-    first = min((turn.started for turn in chosen if not turn.is_undone), default=sys.maxsize)
-    losses = Losses(turn for turn in reversed(turns) if turn.started >= first)
+    losses = Losses(turns, undoing={turn for turn in chosen if not turn.is_undone})
     roots = {root for turn in chosen if turn.changes.header for root in turn.changes.header.roots}
     landlock.enter(landlock.for_undo([order.store, *roots]))
     batch, arrivals = time.time_ns(), Arrivals(order.store, project)

@@ -70,3 +70,53 @@ def test_small_files_past_the_limit(place, digest):
     change(place, f"{EDIT}; rm filler; tar czf a.tgz dir; rm -r dir; cp c d; rm c")
     reverse(place, "undo", code=1)
     assert place.host("tar xzOf a.tgz dir/b | wc -l; wc -l <d; cat a.py") == f"60\n70\n{SOURCE}"
+
+
+@pytest.fixture
+def build(place, digest):
+    """Once `filler` has gone, this folder's files are not kept. They have every size that a small edit could have."""
+    place.host(f"git init -q; git add a.py; {COMMIT} first; head -c 1032116 /dev/urandom >filler")
+    for size in range(1, 200):
+        place.write(f"build/{size}.d", "x" * size)
+
+
+def test_edits_and_their_commit_go_although_many_small_files_are_lost(place, build):
+    edits = f"echo 'x = 1' >>a.py; echo 'import a' >new.py; git add a.py new.py; {COMMIT} second"
+    change(place, f"rm filler; rm -r build; {edits}")
+    assert "only copy" not in reverse(place, "undo", code=1)
+    assert place.host("git log --format=%s; cat a.py; ls") == f"first\n{SOURCE}a.py\nbig\nbuild\nfiller\nlog\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "reading"),
+    [
+        ("cp build/77.d .", "cat 77.d"),
+        ("tar czf a.tgz build/77.d", "tar xzOf a.tgz"),
+        (f"git add build/77.d; {COMMIT} second", "git show HEAD:build/77.d"),
+    ],
+)
+def test_a_copy_of_one_of_many_small_files_stays(place, build, command, reading):
+    change(place, f"rm filler; {command}; rm -r build")
+    reverse(place, "undo", code=1)
+    assert place.host(reading) == "x" * 77
+
+
+def test_small_files_go_although_a_large_one_was_changed(place, digest):
+    place.host(r"printf 'old\0' >icon")
+    change(place, r"echo more >>big; echo 'x = 1' >new.py; printf 'new\0' >icon")
+    assert "only copy" not in reverse(place, "undo", code=1)
+    assert place.host("cat icon; ls") == "old\0a.py\nbig\nicon\nlog\n"
+
+
+def test_a_file_that_was_put_aside_in_one_turn_and_back_in_the_next_stays(place, digest):
+    change(place, "mv big ~")
+    change(place, f"mv ~/big .; {EDIT}")
+    assert "left    big: it may hold the only copy" in reverse(place, "undo", code=1)
+    assert place.host("sha256sum <big; cat a.py") == digest + SOURCE
+
+
+def test_an_earlier_loss_does_not_hold_up_a_turn_that_redo_can_bring_back(place, digest):
+    change(place, "rm big")
+    change(place, "head -c 100000 /dev/urandom >made")
+    reverse(place, "undo")
+    assert not (place.project / "made").exists()
