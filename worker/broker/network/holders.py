@@ -15,9 +15,8 @@ class Copy:
         self.seen_at(call, fd)
 
     def seen_at(self, call: Syscall, fd: int) -> None:
-        self.holder = (
-            f"/proc/{call.pid}/fd/{signed(fd)}"  # The descriptor under which the jail was last seen to have it.
-        )
+        """Notes the descriptor under which the jail was last seen to have it."""
+        self.holder = f"/proc/{call.pid}/fd/{signed(fd)}"
 
 
 class Holders:

@@ -10,7 +10,6 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterable
 from functools import cached_property
 
 from moh.worker.broker.network import addresses
@@ -120,12 +119,15 @@ class HostNetwork(Network):
         if self._servers.sweep() or self._bound:
             self._holds_ports.set()
 
-    def _drop_closed(self, inodes: Iterable[int]) -> None:
+    def _drop_closed(self, inodes: list[int]) -> None:
+        """No reference to a dropped copy outlasts the lock, or a bind that waits for it would find the port taken."""
         with self._sweeping:
-            copies = {inode: self._kept.get(inode) for inode in inodes}
-            for inode in self._holders.closed({inode: copy for inode, copy in copies.items() if copy}):
+            for inode in self._holders.closed(self._copies(inodes)):
                 self._kept.pop(inode, None)
-            self._bound.difference_update(inode for inode in copies if inode not in self._kept)
+            self._bound.difference_update(inode for inode in inodes if inode not in self._kept)
+
+    def _copies(self, inodes: list[int]) -> dict[int, Copy]:
+        return {inode: copy for inode in inodes if (copy := self._kept.get(inode))}
 
     @cached_property
     def _holds_ports(self) -> threading.Event:

@@ -82,6 +82,12 @@ def test_the_host_gets_a_port_back_when_a_command_closes_it(net, anywhere, takin
             time.sleep(0.01)
 
 
+def test_a_port_can_be_bound_again_at_once(net, anywhere):
+    anywhere.write("again.py", "import socket\nfor _ in range(600):\n    socket.socket().bind(('', 8001))\n")
+    done = anywhere.exec("/usr/bin/python3 again.py")
+    assert done.returncode == 0, done.stderr
+
+
 OUTLIVING = """
 import ctypes, os, socket, threading, time
 early, bound, unbound = socket.create_server(("", 8001)), socket.socket(), socket.socket()
