@@ -11,6 +11,7 @@ from moh.supervisor.conversations.truncation import KEPT
 from moh.supervisor.sandbox.command import RunningCommand
 
 MAX_RUNNING = 32
+_MAX_UNREAD = 32  # Ended jobs whose output is kept until it is read.
 LOOK_SECONDS = 0.1  # Between looks at a port or at output.
 
 
@@ -57,6 +58,10 @@ class Job:
             with trio.move_on_after(LOOK_SECONDS):
                 await self.command.ended.wait()
 
+    def drop_output(self) -> None:
+        if size := len(self.command.output()):
+            self.command.step.explain(f"{size:,} bytes of its output were dropped unread, as it ended long ago.")
+
     async def stop(self) -> None:
         if not self.command.ended.is_set():
             self._stopped = True
@@ -78,6 +83,8 @@ class Jobs:
 
     def add(self, command: RunningCommand) -> Job:
         """Runs the command. If its shell has exited already, the job is what that left running."""
+        for old in [job for job in self.all if job.command.ended.is_set()][:-_MAX_UNREAD]:
+            old.drop_output()
         command.step.is_job = True
         self.all.append(job := Job(len(self.all) + 1, command))
         self._nursery.start_soon(command.run_in_background)

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.endpoint import endpoint, says  # noqa: F401
 from tests.supervisor.agent.tools.using import bash, job, outputs, results, sleepers
 
@@ -86,6 +88,18 @@ def test_there_is_a_most_jobs(place):
     assert "is job 32" in last
     assert over == "[What it left running was ended.]"
     assert "32 jobs are running" in background
+
+
+@pytest.mark.slow
+def test_only_the_latest_ended_jobs_keep_unread_output(place):
+    calls = []
+    for number in range(1, 35):  # Each prints only after its step, when the next one lets it.
+        calls += [bash(f"mkfifo {number}; {{ read <{number}; echo late; }} &"), bash(f"echo >{number}")]
+        if number > 2:
+            calls.append(job("read", number, wait=30))
+    *_, first, second = outputs(place, [*calls, job("read", 1), job("read", 2)], "--allow", "bash")
+    assert "5 bytes of its output were dropped unread" in first
+    assert "late" in second
 
 
 def test_malformed_arguments_go_back_to_the_model(place):
