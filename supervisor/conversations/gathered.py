@@ -4,6 +4,7 @@ A job's output has `moh run`'s events among other lines: moh's stderr, and whate
 begins at the margin is an event, since moh indents the model's words on stderr.
 """
 
+import errno
 import os
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
@@ -28,6 +29,7 @@ _ADDED_BY_KUBECTL = re.compile(
     rb"(\[pod/\S+\] )?(?:\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]{5}) )?"
 )  # --prefix, --timestamps
 _LAST_HASH = re.compile(rb"moh: last hash ([0-9a-f]{64})\s*")
+_MAX_GB = 2  # Of one file, whose events are all held in memory.
 _PIECE = 16 << 10  # A container's runtime stores a longer line in pieces of this size.
 
 
@@ -70,6 +72,8 @@ def _lines(path: str) -> Iterator[bytes]:
 
 def job_outputs(path: str) -> list[JobOutput]:
     """One for each container that the file names, or one in all. Raises OSError."""
+    if os.path.getsize(path) > _MAX_GB << 30:
+        raise OSError(errno.EFBIG, f"it is over {_MAX_GB} GB, so give each job's output a file of its own")
     outputs = defaultdict[bytes | None, JobOutput](JobOutput)
     for number, line in enumerate(_lines(path), 1):
         if added := _ADDED_BY_KUBECTL.match(line):

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec import DecodeError, Struct, json
 
@@ -32,6 +32,8 @@ from moh.worker.undo.relocation import Project, Relocation
 
 _LINES = json.Decoder[AnyLine](AnyLine)
 _TURN = re.compile(r"\d+-\w+")
+_LONGEST_LINE = 64 << 20  # Bytes. The longest that is written has a git index of 16 MB, in base64.
+_MAX_STEPS = 5_000_000  # All are held in memory.
 _LIFE_SLACK = 150_000_000  # Nanoseconds: a little more than the broker leaves between its signs of life.
 
 
@@ -72,12 +74,19 @@ class Generation:
         self._steps: dict[str, PathEdit | Move] = {}
         relocation = Relocation(project)
         with suppress(FileNotFoundError), open(f"{folder}/{undolog.FILE}", "rb") as file:
-            for line in file:
+            for line in iter(partial(file.readline, _LONGEST_LINE + 1), b""):
+                if len(line) > _LONGEST_LINE:
+                    raise self._unusable(f"has a line of over {_LONGEST_LINE >> 20} MB")
                 with suppress(DecodeError, UnicodeError):  # It is blank, or a kill has torn it.
                     self._add(relocation.apply(_LINES.decode(line)))
+                if len(self._steps) > _MAX_STEPS:
+                    raise self._unusable(f"has over {_MAX_STEPS:,} changes")
         if self._steps and not self.header:
-            raise UndoFailure(f"a turn's record is damaged. To go on without it, remove {os.path.dirname(folder)}")
+            raise self._unusable("is damaged")
         self._findings = self._find_how_it_ended()
+
+    def _unusable(self, why: str) -> UndoFailure:
+        return UndoFailure(f"a turn's record {why}. To go on without it, remove {os.path.dirname(self.folder)}")
 
     def _find_how_it_ended(self) -> list[Line]:
         """Stands in for the lines that a killed worker could not write. What changed while it lived is its own."""

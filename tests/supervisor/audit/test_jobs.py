@@ -1,6 +1,7 @@
 """`moh audit --from`, on what real runs printed."""
 
 import json
+import os
 import shutil
 import subprocess
 import tempfile
@@ -94,6 +95,15 @@ def test_a_bad_file_is_named_and_hides_nothing(place, jobs):
         "broken",
         "broken",
     ]
+
+
+def test_an_output_over_the_limit_is_refused_and_hides_nothing(place, jobs):
+    os.truncate(put(place.outside, "huge.log", jobs.two), (2 << 30) + 1)
+    put(place.outside, "small.log", jobs.one)
+    listed, told = commands(place)
+    assert listed == ["echo one"] and "huge.log: it is over 2 GB" in told
+    done = place.moh("audit", "--from", place.outside, "--verify")
+    assert done.returncode == 1 and "it is over 2 GB" in done.stdout
 
 
 def test_an_empty_or_missing_folder_does_not_pass(place):

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 import trio
 
+from moh.worker.undo import recorded
+from moh.worker.undo.relocation import Project
 from tests.supervisor.conftest import here  # noqa: F401
 from tests.supervisor.driving import conversation
 from tests.support import MOH, call, events
@@ -330,6 +332,19 @@ class TestDamage:
     def test_a_missing_header_is_told(self, place, log):
         self.spoil(log, b'["Header"')
         assert f"remove {log.parent.parent}" in reverse(place, "undo", code=1)
+
+    def test_a_line_over_the_limit_is_refused(self, place, log):
+        os.truncate(log, 1 << 30)
+        for command in ("undo", "diff"):
+            assert f"a line of over 64 MB. To go on without it, remove {log.parent.parent}" in reverse(
+                place, command, code=1
+            )
+        assert contents(place) == dict.fromkeys(("a", "b", "big"), "new")
+
+    def test_changes_over_the_limit_are_refused(self, place, log, monkeypatch):
+        monkeypatch.setattr(recorded, "_MAX_STEPS", 2)
+        with pytest.raises(recorded.UndoFailure, match="over 2 changes"):
+            recorded.Generation(str(log.parent), Project(str(place.project), ""))
 
     @pytest.mark.parametrize("harm", [Path.unlink, lambda blob: blob.write_text("y" * 100_000)], ids=["gone", "wrong"])
     def test_damaged_content_is_not_restored(self, place, log, harm):
