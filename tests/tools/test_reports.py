@@ -87,7 +87,10 @@ REPORTS = {
     ),
     "gradle": Report(
         "https://github.com/openai/codex/issues/5228",
-        "trap 'gradle --stop >&2' EXIT; gradle -q --offline jar; gradle -q --offline clean jar; ls build/libs",
+        # After `--stop`, the daemon still tidies its caches. Its log is named for its process.
+        """trap 'gradle --stop >&2; for log in ~/.gradle/daemon/*/daemon-*.log; do
+            tail -fs 0.1 --pid "$(basename "$log" | tr -dc 0-9)" /dev/null; done' EXIT
+        gradle -q --offline jar; gradle -q --offline clean jar; ls build/libs""",
         "project.jar\n",
         setup="""mkdir -p src/main/java; echo 'class A {}' >src/main/java/A.java
         echo 'plugins { id "java" }' >build.gradle; touch settings.gradle""",

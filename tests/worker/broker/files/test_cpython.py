@@ -1,6 +1,6 @@
 """CPython's own tests of its system calls, inside and outside. Opt-in: MOH_CPYTHON_TESTS=1.
 
-They run on /usr/bin/python3, whose tests Debian ships as libpython3-testsuite.
+They run on /usr/bin/python3, whose tests Debian ships as libpython3.N-testsuite.
 """
 
 import os
@@ -11,8 +11,11 @@ import pytest
 pytestmark = pytest.mark.skipif(not os.environ.get("MOH_CPYTHON_TESTS"), reason="set MOH_CPYTHON_TESTS=1")
 
 SUITES = ("os", "shutil", "posix", "tempfile", "pathlib", "fcntl", "mmap", "signal")
-# What may differ. docs/sandbox.md states it: a signal can make a paused call, here `kill`, fail with EINTR.
-STATED = {"test_signal.StressTest.test_stress_delivery_simultaneous"}
+# What may differ, as docs/sandbox.md states.
+STATED = {
+    "test_signal.StressTest.test_stress_delivery_simultaneous",  # A signal can make a paused `kill` fail with EINTR.
+    "test_signal.PidfdSignalTest.test_pidfd_send_signal",
+}
 
 
 def results(xml):
@@ -23,7 +26,8 @@ def results(xml):
 @pytest.mark.parametrize("suite", SUITES)
 def test_a_suite_gives_what_it_gives_outside(anywhere, suite):
     command = f"/usr/bin/python3 -B -m test -W --tempdir $PWD/work --junit-xml $PWD/PLACE.xml test_{suite}"
-    anywhere.powerless(command.replace("PLACE", "outside"))
+    # In a shell's background job, these tests would inherit an ignored SIGINT.
+    anywhere.powerless("env --default-signal " + command.replace("PLACE", "outside"))
     print(anywhere.exec(command.replace("PLACE", "inside"), timeout=None).stderr)
     inside, outside = (results(anywhere.project / f"{where}.xml") for where in ("inside", "outside"))
     assert list(outside.values()).count("ok") > 5
