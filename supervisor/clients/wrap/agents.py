@@ -33,6 +33,7 @@ class KnownAgent(Struct, frozen=True):
     shown: tuple[str, ...] = ()  # Instructions and the like in that folder, which it may read as they are.
     installed: tuple[str, ...] = ()  # Where in a home its own installer puts it.
     services: tuple[KeyedService, ...] = ()
+    passed: tuple[str, ...] = ()  # The person's variables that choose its model, or keep it from reporting home.
     # These two turn off its own sandbox, which cannot start inside moh's, and its updates.
     arguments: tuple[str, ...] = ()
     env: Mapping[str, str] = {}
@@ -73,6 +74,12 @@ AGENTS = {
         shown=("CLAUDE.md", "agents", "commands", "hooks", "output-styles", "rules", "skills"),
         installed=(".claude/local",),
         services=(ANTHROPIC,),
+        passed=(
+            *("ANTHROPIC_MODEL", "ANTHROPIC_SMALL_FAST_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"),
+            *(f"ANTHROPIC_DEFAULT_{size}_MODEL" for size in ("OPUS", "SONNET", "HAIKU")),
+            *("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"),
+            "DO_NOT_TRACK",
+        ),
         arguments=("--settings", '{"sandbox":{"enabled":false}}'),
         env={"DISABLE_AUTOUPDATER": "1", "IS_SANDBOX": "1"},
     ),
@@ -94,6 +101,7 @@ AGENTS = {
         files=(SettingsFile("settings.json"), SettingsFile("trustedFolders.json")),
         shown=("GEMINI.md", "commands", "policies", "skills"),
         services=(GEMINI, VERTEX),
+        passed=("GEMINI_MODEL",),
         env={"GEMINI_SANDBOX": "false"},
     ),
     "opencode": KnownAgent(
@@ -111,6 +119,7 @@ AGENTS = {
         files=tuple(map(SettingsFile, ("settings.json", "models.json", "keybindings.json"))),
         shown=("AGENTS.md", "SYSTEM.md", "APPEND_SYSTEM.md", "extensions", "prompts", "skills", "themes"),
         services=_MANY,
+        passed=("PI_OFFLINE",),
         env={"PI_SKIP_VERSION_CHECK": "1"},
     ),
 }

@@ -90,8 +90,14 @@ def _cleaned(keys: formats.Keys, value: object) -> object:
     if names_credential(name) or name_of(keys[-2:-1]).endswith("HEADERS"):
         is_harmless = ("TOKENS" in name and value.isdecimal()) or (name.endswith("KEY") and is_dummy(value))
         return value if is_harmless else None
-    value = _IN_ADDRESS.sub(REDACTED, value)
+    value = _IN_ADDRESS.sub(_login_of, value)
     value = _ASSIGNED.sub(
         lambda pair: f"{pair[1]}={REDACTED}" if names_credential(name_of([pair[1]])) else pair[0], value
     )
     return re.sub(r"\S+", lambda word: REDACTED if looks_random(word[0]) else word[0], value)
+
+
+def _login_of(found: re.Match[str]) -> str:
+    """In a web address, the name alone may be a token. For ssh it is only an account, as in `git@`."""
+    is_account = found.string.endswith("ssh://", 0, found.start()) and ":" not in found[0]
+    return found[0] if is_account else REDACTED

@@ -49,7 +49,7 @@ class WrapSetup(SandboxSetup):
         sandbox = replace(
             settings.sandbox,
             read=(*settings.sandbox.read, *carried.links.values(), *_installation(program, agent, home, reach)),
-            env=(*settings.sandbox.env, *_passed_as_they_are(agent)),
+            env=(*settings.sandbox.env, *agent.passed, *_passed_as_they_are(agent)),
         )
         wrapped = replace(
             settings,

@@ -69,6 +69,21 @@ def test_settings_apply_without_their_credentials(anywhere):
     assert "env.DB_PASSWORD" in done.stderr
 
 
+def test_an_address_keeps_only_the_name_of_an_ssh_account(place):
+    logins = ["git+ssh://git", "ssh://me:hunter2", "https://short"]
+    at_home(place, ".claude/settings.json", json.dumps({"args": [f"{login}@a.test/b" for login in logins]}))
+    kept = ["git+ssh://git@a.test/b", "ssh://[redacted]@a.test/b", "https://[redacted]@a.test/b"]
+    assert json.loads(agent(place, "claude", "cat ~/.claude/settings.json").stdout) == {"args": kept}
+
+
+def test_the_variables_that_choose_a_model_or_turn_off_telemetry_apply(place):
+    place.env |= {"ANTHROPIC_MODEL": "local", "DISABLE_TELEMETRY": "1", "ANTHROPIC_CUSTOM_HEADERS": f"X: {KEY}"}
+    assert (
+        agent(place, "claude", "echo $ANTHROPIC_MODEL $DISABLE_TELEMETRY $ANTHROPIC_CUSTOM_HEADERS").stdout
+        == "local 1\n"
+    )
+
+
 def test_a_setting_changed_inside_lasts_until_the_persons_own_changes(place):
     place.env["XDG_CONFIG_HOME"] = str(place.home / "moved")
     at_home(place, "moved/opencode/opencode.jsonc", '{"model": "a//b", // mine\n "apiKey": "{env:MY_KEY}",}')
