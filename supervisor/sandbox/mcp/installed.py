@@ -1,12 +1,15 @@
 """Copying what was installed for a server into the home in which it runs.
 
 Guarantees: nothing goes the other way, and no link is followed in either home, whatever changes meanwhile.
-Only the package managers' folders are overwritten, so what the server has stored lasts.
+Only the package managers' caches are overwritten, so what the server has stored lasts.
+Does not: keep what it has stored inside a package that a new version replaces.
 """
 
 import os
+import re
 import shutil
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
 
 from moh.policy.fence import within
@@ -15,28 +18,46 @@ from moh.supervisor.sandbox.home.folder import folder_of
 from moh.supervisor.sandbox.home.tools import WRITTEN
 from moh.supervisor.settings.folders import private_folder
 
-_OVERWRITTEN = (".cache", ".elsewhere", *(name for name in WRITTEN if not within(name, ".config")))
+_CACHES = (".elsewhere", ".cache/deno/npm", ".cache/deno/remote", *(n for n in WRITTEN if not within(n, ".config")))
+_MARKS_OF_A_CACHE = {"CACHEDIR.TAG", "_cacache", "_npx"}  # Settings can put one anywhere.
+_DATABASE_LOG = re.compile(r"(?s)(.+)-(?:wal|shm|journal)")  # SQLite's.
 
 
 def copy_installed(source: str, home: str) -> None:
     """It blocks."""
+    caches, packages = set[str](), set[str]()  # Each with all the folders in it.
     try:
         private_folder(home)
         for path, folders, files, theirs in os.fwalk(source):
             name = os.path.relpath(path, source)
-            overwrites = any(within(name, each) for each in _OVERWRITTEN)
+            above, entries = os.path.dirname(name), (*folders, *files)
+            if above in caches or name in _CACHES or not _MARKS_OF_A_CACHE.isdisjoint(entries):
+                caches.add(name)
+            # A package is never changed in place, but many a server stores its data there. uv's are in the archive.
+            is_npms = "/node_modules/" in name and "package.json" in files
+            if is_npms or above in packages or os.path.basename(above) == "archive-v0":
+                packages.add(name)
             # The server has put something else in the folder's place, or has made it read-only.
             with suppress(NotADirectoryError, PermissionError):
-                if overwrites and "/node_modules/" in name and "package.json" in files:
+                if is_npms and name in caches:
                     _remove_if_outdated(theirs, home, name)
                 with folder_of(home, f"{name}/", making=True) as (ours, _):
-                    for entry in (*folders, *files):
-                        own = _stamp(ours, entry)
-                        is_empty = own is None or not own[0]  # A start that failed to download it may leave it so.
-                        if is_empty or (overwrites and own != _stamp(theirs, entry)):
-                            _copy(entry, theirs, ours, source, home)
+                    for entry in _wanted(entries, theirs, ours, overwrites=name in caches and name not in packages):
+                        _copy(entry, theirs, ours, source, home)
     except (OSError, RecursionError) as error:
         raise Failure(f"what was installed cannot be copied to its home: {error}. `moh clean` removes both") from None
+
+
+def _wanted(entries: Sequence[str], theirs: int, ours: int, *, overwrites: bool) -> list[str]:
+    def is_wanted(entry: str) -> bool:
+        log = _DATABASE_LOG.fullmatch(entry)
+        if log and log[1] in entries:  # Beside another database than its own, it would be played into that.
+            return is_wanted(log[1])
+        own = _stamp(ours, entry)
+        is_empty = own is None or not own[0]  # A start that failed to download it may leave it so.
+        return is_empty or (overwrites and own != _stamp(theirs, entry))
+
+    return list(filter(is_wanted, entries))
 
 
 def _stamp(folder: int, name: str) -> tuple[int, int] | None:

@@ -30,6 +30,7 @@ from moh.worker.protocol.steps import StartServer
 
 _LEADING_TO_CODE = ("PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LD_LIBRARY_PATH", "PATH")
 _FOR_INSTALLERS = re.compile(r"(?i)PATH|(?:npm_config|uv|pipx?)_\w+")
+_MOVES_A_CACHE = ("NPM_CONFIG_CACHE", "UV_CACHE_DIR")  # Only what is installed in its home reaches the server.
 _OFFLINE = (("npm_config_offline", "true"), ("UV_OFFLINE", "1"))  # Or they would ask the index at each start.
 
 
@@ -144,7 +145,8 @@ def _request(server: McpServer, plan: Plan) -> StartServer:
             os.path.normpath(f"{project}/{word}") if word.partition("/")[0] == "." else word
             for word in (program, *arguments)
         )
-    return StartServer(version("moh"), command=(program, *arguments), cwd=cwd, env=server.env)
+    env = tuple((name, value) for name, value in server.env if name.upper() not in _MOVES_A_CACHE)
+    return StartServer(version("moh"), command=(program, *arguments), cwd=cwd, env=env)
 
 
 def _is_the_projects(server: McpServer, project: str) -> bool:

@@ -18,6 +18,7 @@ from moh.supervisor.errors import Failure
 from moh.supervisor.gate.clearance import Clearance
 from moh.supervisor.gate.step import Step, StepFailed
 from moh.supervisor.sandbox.channel import WorkerLost
+from moh.supervisor.sandbox.mcp.advice import advice
 from moh.supervisor.sandbox.mcp.context import ServerContext
 from moh.supervisor.sandbox.mcp.installed import copy_installed
 from moh.supervisor.sandbox.mcp.monitor import ServerMonitor
@@ -156,7 +157,8 @@ class RunningServer:
             await runner.send(clearance)
             reply = await runner.receive(ToolList, Broken)
             if isinstance(reply, Broken):
-                raise _DidNotStart(reply.why, monitor)
+                lines = [reply.why] if installs else [reply.why, *advice(self.name, request, plan)]
+                raise _DidNotStart("\n".join(lines), monitor)
         except BaseException:
             await runner.close()
             raise

@@ -158,6 +158,40 @@ def test_a_package_that_cannot_be_installed_says_why(net, place):  # noqa: F811
     assert "404" in place.moh("mcp").stdout
 
 
+def test_a_cache_that_its_settings_name_gives_way_to_that_of_its_home(place):
+    env = dict.fromkeys(("UV_CACHE_DIR", "npm_config_cache", "NPM_CONFIG_CACHE", "OTHER_CACHE"), "/cache")
+    place.configure(mcpServers={"s": {"command": "sh", "args": ["-c", "env | grep =/cache >&2"], "env": env}})
+    assert json.loads(place.moh("mcp", "--json").stdout)[0]["error"] == "it ended with code 0. OTHER_CACHE=/cache"
+
+
+def test_a_server_that_does_not_start_is_told_which_of_its_folders_it_cannot_read(place):
+    (folder := place.home / "weather/build").mkdir(parents=True)
+    (folder / "../package.json").write_text("{}")
+    (folder / "part.py").write_text(CODE)
+    (folder / "main.py").write_text("import runpy; runpy.run_module('part', run_name='__main__')")
+    servers = {
+        "script": {"command": sys.executable, "args": [f"{folder}/main.py"]},
+        "cwd": {"command": sys.executable, "args": ["build/main.py"], "cwd": "~/weather"},
+        "named": {"command": "ls", "args": ["~/weather", "/", "/usr", "."]},
+    }
+    place.configure(mcpServers=servers)
+    for server in json.loads(place.moh("mcp", "--json").stdout):
+        advice = f"If it needs {folder.parent}, name that under mcpServers.{server['name']}.sandbox.read"
+        assert server["error"].endswith(advice)
+    place.configure(mcpServers={"s": servers["script"] | {"sandbox": {"read": ["~/weather"]}}})
+    assert "echo" in place.moh("mcp").stdout
+
+
+def test_a_package_in_the_project_is_told_why_nothing_is_downloaded(place):
+    place.write("server/pyproject.toml", "")
+    uvx = place.write("uvx", "#!/bin/sh\nexit 1")
+    uvx.chmod(0o755)
+    servers = {word: {"command": str(uvx), "args": [word, "./server"]} for word in ("--from", "--repository")}
+    place.configure(mcpServers=servers)
+    errors = [server["error"] for server in json.loads(place.moh("mcp", "--json").stdout)]
+    assert ["a package in the project" in error for error in errors] == [True, False]
+
+
 NODE_CLIENT = """
 import subprocess
 script = "fetch('https://api.test/', {headers: {authorization: 'Bearer ' + process.env.TOKEN}}).then(r => r.text())"
