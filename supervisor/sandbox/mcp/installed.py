@@ -9,18 +9,34 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+
+import trio
 
 from moh.policy.fence import within
 from moh.supervisor.errors import Failure
 from moh.supervisor.sandbox.home.folder import folder_of
 from moh.supervisor.sandbox.home.tools import WRITTEN
+from moh.supervisor.sandbox.locks import locked
 from moh.supervisor.settings.folders import private_folder
 
 _CACHES = (".elsewhere", ".cache/deno/npm", ".cache/deno/remote", *(n for n in WRITTEN if not within(n, ".config")))
 _MARKS_OF_A_CACHE = {"CACHEDIR.TAG", "_cacache", "_npx"}  # Settings can put one anywhere.
 _DATABASE_LOG = re.compile(r"(?s)(.+)-(?:wal|shm|journal)")  # SQLite's.
+
+
+@asynccontextmanager
+async def installing_alone(source: str) -> AsyncIterator[None]:
+    """Waits for any other moh that installs there, whose half-written files would be copied and then kept."""
+    private_folder(source)
+    with ExitStack() as held:
+        while True:
+            with suppress(BlockingIOError):
+                held.enter_context(locked(source))
+                break
+            await trio.sleep(0.1)
+        yield
 
 
 def copy_installed(source: str, home: str) -> None:

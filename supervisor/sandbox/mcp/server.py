@@ -20,7 +20,7 @@ from moh.supervisor.gate.step import Step, StepFailed
 from moh.supervisor.sandbox.channel import WorkerLost
 from moh.supervisor.sandbox.mcp.advice import advice
 from moh.supervisor.sandbox.mcp.context import ServerContext
-from moh.supervisor.sandbox.mcp.installed import copy_installed
+from moh.supervisor.sandbox.mcp.installed import copy_installed, installing_alone
 from moh.supervisor.sandbox.mcp.monitor import ServerMonitor
 from moh.supervisor.sandbox.mcp.plan import homes_of, installing_jail, server_jail
 from moh.supervisor.sandbox.mcp.variables import expanded, site_of
@@ -116,14 +116,15 @@ class RunningServer:
 
     async def _install(self) -> str | None:
         """Returns what went wrong. Many servers are installed all the same, and then miss a token or the project."""
-        trouble = None
-        try:
-            runner, _ = await self._launch(installs=True)
-            await runner.close()
-        except _DidNotStart as failure:
-            trouble = str(failure) if failure.has_dialled else None
         home, installed = homes_of(self.setting, self._context.setup.plan())
-        await trio.to_thread.run_sync(copy_installed, installed, home)
+        trouble = None
+        async with installing_alone(installed):
+            try:
+                runner, _ = await self._launch(installs=True)
+                await runner.close()
+            except _DidNotStart as failure:
+                trouble = str(failure) if failure.has_dialled else None
+            await trio.to_thread.run_sync(copy_installed, installed, home)
         return trouble
 
     async def _run(self) -> None:

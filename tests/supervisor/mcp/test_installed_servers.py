@@ -158,6 +158,13 @@ def test_a_package_that_cannot_be_installed_says_why(net, place):  # noqa: F811
     assert "404" in place.moh("mcp").stdout
 
 
+def test_its_home_is_locked_while_it_is_installed(place):
+    place.configure(
+        mcpServers={"s": {"command": "sh", "args": ["-c", "flock -n ~ true || echo yes > ~/locked; cat ~/locked >&2"]}}
+    )
+    assert json.loads(place.moh("mcp", "--json").stdout)[0]["error"] == "it ended with code 0. yes"
+
+
 def test_a_cache_that_its_settings_name_gives_way_to_that_of_its_home(place):
     env = dict.fromkeys(("UV_CACHE_DIR", "npm_config_cache", "NPM_CONFIG_CACHE", "OTHER_CACHE"), "/cache")
     place.configure(mcpServers={"s": {"command": "sh", "args": ["-c", "env | grep =/cache >&2"], "env": env}})
