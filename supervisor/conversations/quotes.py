@@ -32,7 +32,7 @@ def _openings(logs: Iterable[str]) -> Iterator[tuple[int, str]]:
     for log in logs:
         for event in readable_events(log, lambda _: None):
             match event:
-                case UserMessage(steering=False) if not event.agent:
+                case UserMessage() if not event.agent:
                     yield nanoseconds(event.ts), quote_of(event.text)
                 case ToolCall(by="person", tool="bash"):
                     yield nanoseconds(event.ts), quote_of(f"!{event.summary}")

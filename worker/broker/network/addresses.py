@@ -1,4 +1,4 @@
-"""Socket addresses as the kernel spells them, and who listens on the host's."""
+"""Socket addresses as the kernel spells them, and its tables of sockets in /proc."""
 
 import errno
 import socket
@@ -45,6 +45,10 @@ def endpoint(address: str, port: int) -> SocketAddress:
     return _destination(socket.inet_pton(family, address.partition("%")[0]), port)
 
 
+def unmapped(packed: bytes, port: int) -> SocketAddress:
+    return SocketAddress(packed.removeprefix(_MAPPED), port)
+
+
 def _destination(packed: bytes, port: int) -> SocketAddress:
     packed = packed.removeprefix(_MAPPED)
     if not any(packed):  # The kernel takes the unspecified address for localhost.
@@ -74,7 +78,7 @@ class Row(Struct, frozen=True):
 def _spelled(text: str) -> SocketAddress:
     words, _, port = text.partition(":")
     parts = (int(words[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(words), 8))
-    return SocketAddress(b"".join(parts).removeprefix(_MAPPED), int(port, 16))
+    return unmapped(b"".join(parts), int(port, 16))
 
 
 def tcp_sockets(mentioning: str, *, only_listening: bool = False) -> Iterator[Row]:
@@ -89,12 +93,6 @@ def tcp_sockets(mentioning: str, *, only_listening: bool = False) -> Iterator[Ro
                     yield Row(_spelled(local), _spelled(remote), int(state, 16), int(uid), int(inode))
 
 
-def listeners(to: SocketAddress) -> tuple[int, ...]:
-    """The inodes of all the sockets that a connection to this local address could reach, were any to close."""
-    rows = tcp_sockets(f":{to.port:04X} ", only_listening=True)
-    return tuple(row.inode for row in rows if row.local.packed in (to.packed, bytes(len(to.packed)), bytes(16)))
-
-
 def owner(local: SocketAddress, remote: SocketAddress) -> int | None:
     """The user who holds this end of a connection, if anyone still does."""
     rows = tcp_sockets(f":{local.port:04X} ")
@@ -106,7 +104,7 @@ def state_of(sock: socket.socket) -> int:
 
 
 def is_taken(at: SocketAddress) -> bool:
-    """Whether something listens there, in the calling thread's network namespace. Far quicker than `listeners`."""
+    """Whether something listens there, in the calling thread's network namespace."""
     try:
         with socket.socket(at.family) as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

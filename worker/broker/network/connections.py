@@ -10,7 +10,7 @@ from functools import partial
 
 from moh.policy.addresses import LOCALHOST
 from moh.worker.broker.inspections import Inspection, Inspections
-from moh.worker.broker.network import addresses
+from moh.worker.broker.network import addresses, diag
 from moh.worker.broker.network.addresses import SocketAddress
 from moh.worker.broker.network.descriptors import CallerDescriptor
 from moh.worker.broker.network.resolver import PORT as DNS_PORT
@@ -50,7 +50,6 @@ class Connections:
         self._chosen_ports: set[int] = set()
         self._listening = WeakSocketSet()
         self._listening_on: dict[int, list[int]] = {}  # Inodes by port. Some may have closed.
-        self._found_listening: dict[SocketAddress, tuple[int, ...]] = {}
 
     def handlers(self) -> dict[str, Handler]:
         return {"connect": self.connect, "bind": self.bind, "listen": self.listen}
@@ -92,7 +91,7 @@ class Connections:
         connect()
 
     def _still_listening(self, port: int) -> tuple[int, ...]:
-        return tuple(inode for inode in self._listening_on.get(port, ()) if self._listening.has([inode]))
+        return tuple(inode for inode in self._listening_on.get(port, ()) if inode in self._listening)
 
     def _note_owner(self, call: Syscall, sock: socket.socket) -> None:
         """A look-up arrives as a datagram, and only its port can tell whose step it belongs to."""
@@ -133,7 +132,7 @@ class Connections:
                     return _swap(sock, descriptor, socket.socket(sock.family), to)
                 return kernel.connect(sock.fileno(), to.raw(sock.family))
         if is_for_edge:  # A server that is not there yet could be one that the command is about to start.
-            found = [each for each in found if not each.is_local or addresses.listeners(each)]
+            found = [each for each in found if not each.is_local or diag.listeners(each)]
         server = self._tunnel(runner, proxy, host, to.port) if proxy else _first_to_answer(found)
         if not is_for_edge:
             return _swap(sock, descriptor, server)
@@ -153,19 +152,10 @@ class Connections:
     def _permit(self, runner: int | None, host: str, port: int, to: SocketAddress | None) -> Permit:
         """A refusal on loopback looks like a closed port, so that programs go on to their other address for it."""
         local = to is not None and to.is_local
-        listeners = self._listeners(to) if to and local else ()
+        listeners = diag.listeners(to) if to and local else ()
         if not (permit := self._uplink.ask(runner, host, port, to.address if to else None, listeners)).allowed:
             raise failure(errno.ECONNREFUSED if local else errno.EACCES)
         return permit
-
-    def _listeners(self, to: SocketAddress) -> tuple[int, ...]:
-        """The kernel takes milliseconds to list them, so its answer stands while they are ours and still listen."""
-        found = self._found_listening.get(to, ())
-        if not self._listening.has(found) or self._listening.any_shut_down():
-            found = addresses.listeners(to)
-        if found:
-            self._found_listening[to] = found
-        return found
 
     def _tunnel(self, runner: int | None, proxy: str, host: str, port: int) -> socket.socket:
         from moh.worker.broker.network.proxy import Tunnel  # h11 is slow to load, and few need it.

@@ -97,7 +97,7 @@ class Resolver:
     def _owner_of(self, port: int) -> int | None:
         """None once that socket has closed, since any command can have its port now."""
         runner, inode = self._owners.get(port, (None, 0))
-        return runner if self._clients.has([inode]) else None
+        return runner if inode in self._clients else None
 
     def name_of(self, to: SocketAddress) -> str:
         if to.packed in self._names or to.is_local:

@@ -9,7 +9,7 @@ import select
 import socket
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
 from moh.worker.broker.network.addresses import SocketAddress
@@ -50,13 +50,9 @@ class WeakSocketSet:
             self._epoll.register(sock, 0)
         return os.fstat(sock.fileno()).st_ino
 
-    def has(self, inodes: Sequence[int]) -> bool:
+    def __contains__(self, inode: int) -> bool:
         with open(f"/proc/thread-self/fdinfo/{self._epoll.fileno()}") as info:
-            listing = info.read()
-        return bool(inodes) and all(f" ino:{inode:x} " in listing for inode in inodes)
-
-    def any_shut_down(self) -> bool:
-        return bool(self._epoll.poll(0))
+            return f" ino:{inode:x} " in info.read()
 
 
 class Network(ABC):

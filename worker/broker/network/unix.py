@@ -63,7 +63,7 @@ class UnixSockets:
     def connector(self, call: Syscall, sock: socket.socket, raw: bytes, *, is_private: bool) -> Callable[[], None]:
         """Checks now, and returns the connecting, which may block."""
         if not (path := _path(raw)):
-            if self._living.has([self._abstract.get((sock.type, raw), -1)]):
+            if self._abstract.get((sock.type, raw), -1) in self._living:
                 self._inspections.require_own(call, (sock.type, raw), f"the socket @{os.fsdecode(raw[3:])}")
             elif not is_private or self._inspections.of(call):
                 raise failure(errno.ECONNREFUSED)

@@ -32,6 +32,10 @@ def test_a_correction_comes_before_the_calls_that_have_not_started_and_can_be_go
     assert "touch pushed · not run, as your message comes first" in terminal.everything
     assert [message["steering"] for message in terminal.events("user_message")] == [False, True]
     assert sorted(path.name for path in place.project.glob("[abp]*")) == ["after", "before"]
+    terminal.say("/undo")
+    terminal.see("undone “do not push” · removed after")
+    terminal.say("/redo")
+    terminal.see("redone")
     terminal.say("/quit")
     terminal.ended()
 
