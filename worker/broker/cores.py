@@ -19,7 +19,11 @@ class Cores:
         self._all = os.sched_getaffinity(0)
         self._has_idle, self._next_look = False, 0.0
 
-    def has_idle(self) -> bool:
+    def helps(self, caller: int) -> bool:
+        """Never for a caller with other threads, which could ask for its cores meanwhile."""
+        return self._is_one_idle() and _is_only_thread(caller)
+
+    def _is_one_idle(self) -> bool:
         if (now := time.monotonic()) >= self._next_look:
             self._next_look = now + _LOOK_SECONDS
             with suppress(OSError), open("/proc/loadavg", "rb", buffering=0) as load:
@@ -38,6 +42,11 @@ class Cores:
             return work()
         finally:
             with suppress(OSError):
-                os.sched_setaffinity(0, self._all)
                 if theirs:
                     os.sched_setaffinity(caller, theirs)
+            with suppress(OSError):
+                os.sched_setaffinity(0, self._all)
+
+
+def _is_only_thread(caller: int) -> bool:
+    return os.stat(f"/proc/{caller}/task").st_nlink == 3  # Two, and one for each thread.

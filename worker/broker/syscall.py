@@ -194,24 +194,28 @@ class Syscall:
 
     def add(self, fd: int, flags: int) -> int:
         """Copies a descriptor into the caller, and returns its number there."""
-        if (cores := self._listener.cores) and cores.has_idle():
-            return cores.on_one(self.pid, lambda: self._add(fd, 0, 0, flags))
+        if (cores := self._listener.cores) and cores.helps(self.pid):
+            return self._add_on_one(cores, fd, flags)
         return self._add(fd, 0, 0, flags)
+
+    def _add_on_one(self, cores: Cores, fd: int, flags: int) -> int:
+        return cores.on_one(self.pid, lambda: self._add(fd, 0, 0, flags))
 
     def give(self, fd: int, flags: int) -> Result:
         """Makes this descriptor the call's result, and closes it here."""
-        cores = self._listener.cores
         try:
             # The caller must not run on while it is held to one core, nor while a copy is open here for writing:
             # executing the file would be ETXTBSY.
-            if not (flags & os.O_ACCMODE or (cores and cores.has_idle())):
+            if (cores := self._listener.cores) and cores.helps(self.pid):
+                return self._add_on_one(cores, fd, flags)
+            if not flags & os.O_ACCMODE:
                 try:
                     self._add(fd, _SETFD_AND_SEND, 0, flags)
                     return Disposition.ANSWERED
                 except OSError as error:
                     if error.errno != errno.EINVAL:  # Before Linux 5.14.
                         raise
-            return self.add(fd, flags)
+            return self._add(fd, 0, 0, flags)
         finally:
             os.close(fd)
 

@@ -212,9 +212,10 @@ class Recorder:
         except OSError:  # It changed under the look, or its folder was closed. Undo will then leave it.
             self.log.note(After(tracked.id, None, foreign=True))
             return
-        is_index = git_dir and git.is_index(path, git_dir)
-        self.log.note(After(tracked.id, state, content if is_index else self._keeper.for_diff(path, content)))
+        self.log.note(After(tracked.id, state, self._keeper.for_diff(path, content)))
         if git_dir:
+            if content and git.is_index(path, git_dir):
+                self.log.keep_as_left(tracked.id, content)
             self._changed_repositories.add(git_dir)
         self._summarise(tracked, state)
         tracked.state, tracked.writers = state, set()

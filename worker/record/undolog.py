@@ -23,6 +23,7 @@ FORMAT = 1
 FILE = "log"
 ALIVE = "alive"  # An empty file. After a kill, its time tells until when a change can have been moh's.
 BEGAN = "began"  # An empty file, whose time is before that of the first change.
+AS_LEFT = ".left"  # After a change's id, it names a copy of git's index as that change left it.
 _LIFE_SECONDS = 0.01  # Far below the slack that the reader allows.
 _ENCODER = json.Encoder()
 
@@ -69,7 +70,7 @@ class After(Line, frozen=True):
 
     id: str
     state: State | None
-    content: bytes | None = None  # Kept for `moh diff`, and for telling whether git's index has really changed.
+    content: bytes | None = None  # Kept for `moh diff`.
     foreign: bool = False  # Someone else replaced the file before moh could look.
 
 
@@ -205,6 +206,13 @@ class UndoLog:
             raise
         finally:
             os.close(sink)
+
+    def keep_as_left(self, change: str, content: bytes) -> None:
+        """In place of the last copy, since a rebase writes the index thousands of times. Undo can do without it."""
+        with suppress(OSError):
+            self.remove_blob(name := change + AS_LEFT)
+            with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self.folder), "wb") as copy:
+                copy.write(content)
 
     def remove_blob(self, name: str) -> None:
         with suppress(FileNotFoundError):

@@ -159,7 +159,7 @@ def _staged_names(generation: Generation) -> dict[str, list[str]]:
     names = defaultdict[str, list[str]](list)
     for edit in generation.edits:
         if (git_dir := generation.git_dir_of(edit.path)) and git.is_index(edit.path, git_dir):
-            for name, entry in (Index(edit.content or b"").staged() or {}).items():
+            for name, entry in (Index(generation.index_as_left(edit) or b"").staged() or {}).items():
                 names[entry[4:-2].hex()].append(os.fsdecode(name))  # Between the mode and the flags.
     return names
 

@@ -176,6 +176,13 @@ class Generation:
             return states.examine(self.blob(edit), status)[1]
         return edit.change.content
 
+    def index_as_left(self, edit: PathEdit) -> bytes | None:
+        """For telling whether git's index has really changed since. None if there is no whole copy."""
+        if edit.content is None and (status := states.status_of(copy := self.blob(edit) + undolog.AS_LEFT)):
+            state, content = states.examine(copy, status)
+            return content if edit.after and state.digest == edit.after.digest else None
+        return edit.content
+
     def changes_anything(self) -> bool:
         """New objects and a refreshed index do not count: `git status` and `git stash create` change nothing."""
         if self.outside or self.is_damaged or any(isinstance(step, Move) for step in self._steps.values()):
@@ -202,7 +209,7 @@ class Generation:
             if git.is_object(last.path, git_dir):
                 return last.after is None
             if git.is_index(last.path, git_dir):
-                return not git.stage_the_same(self.old_content(first), last.content)
+                return not git.stage_the_same(self.old_content(first), self.index_as_left(last))
         return True
 
 

@@ -20,7 +20,7 @@ def is_as_left(generation: Generation, edit: PathEdit, state: State | None, cont
         return False
     git_dir = generation.git_dir_of(edit.path)
     return same(state, edit.after) or bool(
-        git_dir and git.is_index(edit.path, git_dir) and git.stage_the_same(content, edit.content)
+        git_dir and git.is_index(edit.path, git_dir) and git.stage_the_same(content, generation.index_as_left(edit))
     )
 
 

@@ -1,5 +1,6 @@
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -30,3 +31,10 @@ def test_a_caller_keeps_the_core_that_it_chose(caller):
         os.sched_setaffinity(caller, {core})
         assert Cores().on_one(caller, lambda: os.sched_getaffinity(caller)) == {core}
         assert os.sched_getaffinity(caller) == {core}
+
+
+def test_a_caller_with_other_threads_is_left_alone(caller, monkeypatch):
+    monkeypatch.setattr(Cores, "_is_one_idle", lambda _: True)
+    with ThreadPoolExecutor() as pool:
+        assert not pool.submit(Cores().helps, os.getpid()).result()
+    assert Cores().helps(caller)

@@ -90,6 +90,13 @@ def test_gits_state_is_left(place, start, command, work):
     assert snapshot(place.project / ".git") == before
 
 
+def test_the_record_does_not_grow_by_an_index_at_each_write(place):
+    place.host("touch file{1..1000}; git add -A")
+    assert place.exec("for n in {1..40}; do echo $n >file1; git add file1; done").returncode == 0
+    kept = sum(path.stat().st_size for path in (place.moh_home / "state/undo").rglob("*") if path.is_file())
+    assert kept < 5 * (place.project / ".git/index").stat().st_size
+
+
 def test_a_refreshed_index_is_no_change(place):
     place.host(f"git init -q; {TWO_COMMITS}")
     change(place, "git reset -q --soft HEAD~")
