@@ -21,6 +21,7 @@ from moh.worker.broker.files.opens import Opens
 from moh.worker.broker.files.secret import SecretReads
 from moh.worker.broker.files.substitutes import Substitutes
 from moh.worker.broker.files.vetting import Vetting
+from moh.worker.broker.files.writability import Writability
 from moh.worker.broker.files.written import WrittenFiles
 from moh.worker.broker.inspections import Inspections
 from moh.worker.broker.mechanism import Interior
@@ -81,6 +82,7 @@ class SyscallDispatcher:
             Entries(lookup, guard, vetting, interior.mounts, reparent),
             Metadata(lookup, guard, vetting.masks),
             Substitutes(),
+            Writability(interior.restrictions.bounds, lookup, guard.shared),
             Execs(plan, lookup, guard, uplink, runners, asks),
             Connections(plan, interior.network, unix, uplink, host, runners, inspections),
             interior.network,

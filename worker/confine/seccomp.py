@@ -138,6 +138,11 @@ def pause_reads(*, folders_too: bool) -> list[FilterRule]:
     return [*opens, *((_NOTIFY, name, [_is(0, SUBSTITUTE_FD)]) for name in ("fstat", "newfstatat"))]
 
 
+def pause_write_checks() -> list[FilterRule]:
+    modes = {"access": 1, "faccessat": 2, "faccessat2": 2}  # Which argument they are.
+    return [(_NOTIFY, name, [_bits(mode, os.W_OK, os.W_OK)]) for name, mode in modes.items()]
+
+
 def pause_unix_datagrams(*names: str) -> list[FilterRule]:
     kinds = (socket.SOCK_DGRAM, socket.SOCK_RAW)
     return [(_NOTIFY, name, [_is(0, socket.AF_UNIX), _bits(1, 0xF, kind)]) for name in names for kind in kinds]

@@ -41,6 +41,7 @@ class HostMechanism(Mechanism):
             refusals=seccomp.refuse("mq_open mq_unlink"),
             pauses=[
                 *seccomp.pause_reads(folders_too=True),
+                *seccomp.pause_write_checks(),
                 *seccomp.pause_unix_datagrams("socketpair"),
                 *seccomp.pause("socket accept accept4 shmget shmat shmctl semget semop semtimedop semctl"),
                 *seccomp.pause("msgget msgsnd msgrcv msgctl"),

@@ -72,6 +72,18 @@ def test_special_files_work_while_reads_are_paused(anywhere):
     )
 
 
+def test_a_program_that_asks_first_is_told_where_it_can_write(anywhere):
+    anywhere.host("touch mine ../outside/file; ln -s ../outside/file link")
+    anywhere.configure(sandbox={"read": [str(anywhere.outside)]})
+    writable = (".", "mine", "~", "$TMPDIR", "/tmp", "/dev/null", "/dev/stderr")
+    expect(
+        anywhere,
+        works=[*(f"test -w {path}" for path in writable), "test -r link"],
+        fails=[f"test -w {path}" for path in ("/usr", "/etc/passwd", anywhere.outside, "link", "missing")],
+    )
+    assert anywhere.exec(f"test -w {anywhere.outside}", "--yolo").returncode == 0
+
+
 def test_what_is_left_in_the_shared_tmp_is_removed(anywhere):
     name = f"/tmp/{anywhere.root.name}"
     done = anywhere.exec(f"mkdir {name} && cp /bin/true {name} && echo made && {name}/true", "--deny=read:.env")
