@@ -43,6 +43,7 @@ _GIT_MAY_HOLD = (
     "`git log --all --stat` shows what it has"
 )
 _WHOLE_REPOSITORY = (_GIT_CHANGED, _GIT_MAY_HOLD)
+_HOLDS_REPOSITORY = "it holds a repository whose state has changed since"
 _DAMAGED = "part of the turn's record is damaged, so some of its changes may stand"
 
 
@@ -112,6 +113,7 @@ class Reversal:
             for path, status in extras.items()
         )
         if is_only_mohs and not any(name in self.left for name in repository.names):
+            self._new.update(repository.names)
             for path, status in reversed(extras.items()):
                 with suppress(_Leave), self._way_to_change(path) as way:
                     self._remove(path, way, status)
@@ -298,8 +300,9 @@ class Reversal:
                 raise _Leave(_DATABASE)
             is_walked = move.state.is_folder and not move.exchange
             if is_walked and any(why in _WHOLE_REPOSITORY and within(left, new) for left, why in self.left.items()):
-                raise _Leave("it holds a repository whose state has changed since")
-            others = self._changed_in(source, self._source.moved_at[move.id]) if is_walked else []
+                raise _Leave(_HOLDS_REPOSITORY)
+            changed = self._changed_in(source, self._source.moved_at[move.id]) if is_walked else []
+            others = list(self._staying_behind(new, changed))
             with renaming(
                 self._recorder, Name(new, status, source), Name(old, there, to), OWNER, exchange=move.exchange
             ):
@@ -325,6 +328,15 @@ class Reversal:
                 if is_folder:
                     arrived += (f"{entry.path}/",)
         return found
+
+    def _staying_behind(self, folder: str, changed: list[str]) -> Iterator[str]:
+        """A git folder is never split. New objects and a new index go along, and any other change stops the move."""
+        for name in changed:
+            git_dir = self._source.git_dir_of(path := folder + name)
+            if not (git_dir and within(git_dir, folder)):
+                yield name
+            elif not (git.is_object(path, git_dir) or git.is_index(path, git_dir)):
+                raise _Leave(_HOLDS_REPOSITORY)
 
     def _return(self, path: str, to: str) -> None:
         """Puts a file that went along with its folder back where its owner left it."""

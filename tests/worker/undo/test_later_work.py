@@ -14,6 +14,7 @@ from tests.worker.undo.trees import snapshot
 TWO_COMMITS = "for n in 1 2; do echo $n >a; git add a; git commit -qm $n; done"
 SUBMODULE = "git clone -q . ../outside/s; git -c protocol.file.allow=always submodule -q add $PWD/../outside/s sm"
 NEW_REPOSITORY = "git init -q sub; cd sub; echo 1 >f; git add f; git commit -qm x"
+COMMIT_IN_OTHER = "cd other; echo 2 >f; git commit -qam y"
 GIT_LEFT = "git's state has changed since"
 
 
@@ -66,9 +67,32 @@ def test_a_new_repository_that_the_person_has_used_stays_whole(place, work, then
     assert snapshot(place.project / name / ".git") == before
 
 
-@pytest.mark.parametrize("then", ["", "; cd ..; mv sub other"])
+@pytest.mark.parametrize("then", ["", "; cd ..; mv sub other", f"; cd ..; mv sub other; {COMMIT_IN_OTHER}"])
 def test_a_new_repository_that_nobody_has_used_goes(place, then):
     round_trip(place, NEW_REPOSITORY + then, "--yolo")
+
+
+@pytest.mark.parametrize(
+    "then, work",
+    [(COMMIT_IN_OTHER, "true"), ("true", "touch -d yesterday f; git status"), ("true", "git repack -qadn")],
+    ids=["moh's commit", "refreshed", "repacked"],
+)
+def test_a_renamed_repository_goes_back_whole(place, then, work):
+    place.host(NEW_REPOSITORY)
+    change(place, f"mv sub other; {then}")
+    place.host(f"cd other; {work}")
+    reverse(place, "undo")
+    assert not (place.project / "other").exists()
+    assert place.host("cd sub; git fsck --no-dangling; git status --short; git log --format=%s") == "x\n"
+
+
+def test_a_renamed_repository_that_the_person_has_used_stays_whole(place):
+    place.host(NEW_REPOSITORY)
+    change(place, "mv sub other")
+    place.host(COMMIT_IN_OTHER)
+    before = snapshot(place.project)
+    assert "holds a repository whose state has changed" in reverse(place, "undo", code=1)
+    assert snapshot(place.project) == before
 
 
 @pytest.mark.parametrize(
