@@ -139,8 +139,10 @@ def pause_reads(*, folders_too: bool) -> list[FilterRule]:
 
 
 def pause_write_checks() -> list[FilterRule]:
+    """Not W_OK alone: a signal can interrupt a paused call, and `test -w` and `os.access` would take that for a no."""
     modes = {"access": 1, "faccessat": 2, "faccessat2": 2}  # Which argument they are.
-    return [(_NOTIFY, name, [_bits(mode, os.W_OK, os.W_OK)]) for name, mode in modes.items()]
+    both = os.W_OK | os.X_OK
+    return [(_NOTIFY, name, [_bits(mode, both, both)]) for name, mode in modes.items()]
 
 
 def pause_unix_datagrams(*names: str) -> list[FilterRule]:

@@ -1,6 +1,6 @@
-"""access(2) with W_OK, where no read-only mount tells a program that it cannot write. No guarantee rests on this.
+"""access(2) with W_OK | X_OK, where no read-only mount tells a program that it cannot make files in a folder.
 
-Xvfb, pip and others ask before they write to a folder of the system's, and use another if the answer is no.
+Xvfb asks so before it writes to a folder of the system's, and uses another after a no. No guarantee rests on this.
 """
 
 import errno

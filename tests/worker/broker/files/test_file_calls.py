@@ -72,16 +72,27 @@ def test_special_files_work_while_reads_are_paused(anywhere):
     )
 
 
-def test_a_program_that_asks_first_is_told_where_it_can_write(anywhere):
-    anywhere.host("touch mine ../outside/file; ln -s ../outside/file link")
+def test_a_program_that_asks_first_is_told_where_it_can_make_files(anywhere):
+    anywhere.host("ln -s ../outside link")
     anywhere.configure(sandbox={"read": [str(anywhere.outside)]})
-    writable = (".", "mine", "~", "$TMPDIR", "/tmp", "/dev/null", "/dev/stderr")
+    ask = "/usr/bin/python3 -c 'import os, sys; sys.exit(not os.access(sys.argv[1], os.W_OK | os.X_OK))'"
     expect(
         anywhere,
-        works=[*(f"test -w {path}" for path in writable), "test -r link"],
-        fails=[f"test -w {path}" for path in ("/usr", "/etc/passwd", anywhere.outside, "link", "missing")],
+        works=[*(f"{ask} {path}" for path in (".", "~", "$TMPDIR", "/tmp")), "test -r link"],
+        fails=[f"{ask} {path}" for path in ("/usr", anywhere.outside, "link", "missing")],
     )
-    assert anywhere.exec(f"test -w {anywhere.outside}", "--yolo").returncode == 0
+    assert anywhere.exec(f"{ask} {anywhere.outside}", "--yolo").returncode == 0
+
+
+def test_signals_do_not_make_a_writable_folder_look_read_only(anywhere):
+    (anywhere.project / "ask.py").write_text(
+        "import os, signal\n"
+        "signal.signal(signal.SIGALRM, lambda *_: None)\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)\n"
+        "print(all(os.access('.', os.W_OK) for _ in range(20_000)))\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0)\n"
+    )
+    assert anywhere.exec("/usr/bin/python3 ask.py").stdout == "True\n"
 
 
 def test_what_is_left_in_the_shared_tmp_is_removed(anywhere):
