@@ -80,7 +80,7 @@ def test_a_run_that_plans_changes_nothing_and_ends_with_the_plan(anywhere, flags
     anywhere.write("a", "text")
     tries = [write("b", "x"), bash("touch b"), bash("rm a"), bash(f"touch {anywhere.outside}/b")]
     replies = [
-        reply(bash("cat a > $TMPDIR/a; cat $TMPDIR/a 2>/dev/null >/dev/stdout"), *tries, task("x")),
+        reply(bash("cat a > $TMPDIR/noted; cat $TMPDIR/noted 2>/dev/null >/dev/stdout"), *tries, task("x")),
         call("plan", text="1. Go"),
     ]
     done = anywhere.run([*replies, *of("x", reply(*tries))], "--plan", *flags)

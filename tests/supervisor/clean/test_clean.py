@@ -162,7 +162,8 @@ def test_days_spare_a_project_in_recent_use_but_not_its_old_conversations(place)
 def test_a_running_moh_keeps_its_own(place):
     (abandoned := Path(place.env["TMPDIR"], "moh-0000.00000000/deep")).mkdir(parents=True)
     (persons := Path(place.env["TMPDIR"], "moh-20270104")).mkdir()
-    with running(place, "echo a > ~/f; echo b > $TMPDIR/f; echo c > f; echo ready; read; cat ~/f $TMPDIR/f") as process:
+    script = "echo a > ~/f; echo b > $TMPDIR/kept; echo c > f; echo ready; read; cat ~/f $TMPDIR/kept"
+    with running(place, script) as process:
         assert process.stdout.readline() == "ready\n"
         own, lock = sorted(set(persons.parent.iterdir()) - {abandoned.parent, persons})
         (servers := own.with_suffix(".11111111")).mkdir()

@@ -77,13 +77,13 @@ def test_any_part_of_a_long_line(place):
 
 
 def test_tmpdir_is_the_same_folder_for_commands_and_file_tools(anywhere):
-    calls = [write("$TMPDIR/a/b", "one\n"), edit("${TMPDIR}/a/b", "one", "two"), bash("cat $TMPDIR/a/b")]
-    calls += [read("$TMPDIR/a/b"), grep("two", path="$TMPDIR"), glob("${TMPDIR}/a/*"), read("$TMPDIRs")]
+    calls = [write("$TMPDIR/notes/b", "one\n"), edit("${TMPDIR}/notes/b", "one", "two"), bash("cat $TMPDIR/notes/b")]
+    calls += [read("$TMPDIR/notes/b"), grep("two", path="$TMPDIR"), glob("${TMPDIR}/notes/*"), read("$TMPDIRs")]
     for flag in ("--allow=bash", "--yolo"):
         wrote, _, printed, shown, found, listed, other = in_turn(anywhere, calls, flag)
-        assert (wrote, printed, shown) == ("Wrote 4 bytes to $TMPDIR/a/b", "two\n", "1\ttwo")
-        assert found.endswith("/a/b:1:two")
-        assert listed.endswith("/a/b")
+        assert (wrote, printed, shown) == ("Wrote 4 bytes to $TMPDIR/notes/b", "two\n", "1\ttwo")
+        assert found.endswith("/notes/b:1:two")
+        assert listed.endswith("/notes/b")
         assert f"{anywhere.project}/$TMPDIRs: No such file" in other
 
 

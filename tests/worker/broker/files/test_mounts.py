@@ -14,8 +14,8 @@ def test_a_rename_and_a_link_keep_the_very_file(anywhere):
     expect(
         anywhere,
         works=[
-            "mkdir -p $TMPDIR/d/e; echo 1 >$TMPDIR/d/e/f; inode=$(stat -c %i $TMPDIR/d/e/f); "
-            f"{RENAME} $TMPDIR/d d && {same.format('d/e/f')} && {RENAME} d/e ~/e && {same.format('~/e/f')}",
+            "mkdir -p $TMPDIR/moved/e; echo 1 >$TMPDIR/moved/e/f; inode=$(stat -c %i $TMPDIR/moved/e/f); "
+            f"{RENAME} $TMPDIR/moved d && {same.format('d/e/f')} && {RENAME} d/e ~/e && {same.format('~/e/f')}",
             f"echo 2 >~/cached; inode=$(stat -c %i ~/cached); ln ~/cached linked && {same.format('linked')}",
         ],
     )
@@ -23,9 +23,9 @@ def test_a_rename_and_a_link_keep_the_very_file(anywhere):
 
 def test_such_moves_are_undone(anywhere):
     anywhere.host("mkdir old; echo old >old/a; echo old >b")
-    script = f"""set -e; cd $TMPDIR; mkdir new; echo new | tee new/a b >~/c; cd -
-        {RENAME} old $TMPDIR/old; echo changed >$TMPDIR/old/a; {RENAME} $TMPDIR/new new; {RENAME} $TMPDIR/b b
-        ln ~/c c"""
+    script = f"""set -e; cd $TMPDIR; mkdir made; echo new | tee made/a newer >~/c; cd -
+        {RENAME} old $TMPDIR/older; echo changed >$TMPDIR/older/a; {RENAME} $TMPDIR/made new
+        {RENAME} $TMPDIR/newer b; ln ~/c c"""
     assert anywhere.exec(script).returncode == 0
     assert anywhere.host("cat b c new/a") == "new\n" * 3
     assert anywhere.moh("undo").returncode == 0
@@ -38,7 +38,7 @@ def test_they_are_judged_like_any_other(anywhere):
         anywhere,
         "--deny=read:key",
         fails=[
-            f"{RENAME} d $TMPDIR/d",
+            f"{RENAME} d $TMPDIR/moved",
             "ln d/key $TMPDIR/key",
             f"echo x >$TMPDIR/hook; {RENAME} $TMPDIR/hook .git/hooks/pre-commit",
             "ln .git/config ~/config",
