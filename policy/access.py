@@ -8,7 +8,7 @@ Not hidden: a denied file's name and metadata, which git needs to see it as unch
 import re
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from msgspec import Struct
 
@@ -19,6 +19,7 @@ from moh.policy.rules import Effect, Rule
 
 _SAMPLE_HOOK = re.compile(r"/\.git/hooks/[^/]+\.sample\Z")
 _KERNELS_OWN = re.compile(r"/proc/|/dev/(?!shm/)")
+_MAX_KNOWN_FOLDERS = 4096
 
 
 class Access(Enum):
@@ -104,8 +105,8 @@ class FilePolicy:
         self._readable_trees = tuple(f"{root}/" for root in bounds.having(Access.READ, Access.WRITE))
         self._closed_trees = tuple(f"{root}/" for root in (*bounds.having(Access.NONE), "/proc"))
         self._granted_trees = tuple(f"{root.rstrip('/')}/" for root in bounds.granted)
-        # A new file is asked about again for its mode and its times.
-        self._is_open_to_change = lru_cache(self._lies_open_to_change)
+        self._listed_names = {path.rpartition("/")[2].lower() for path in (*self.protected, *bounds.roots, "/proc")}
+        self._has_open_entries = lru_cache(_MAX_KNOWN_FOLDERS)(self._are_entries_open)
 
     def is_plainly_readable(self, names: Sequence[str]) -> bool:
         """A quick yes for most reads, by the resolved path and then its aliases. After a no, `denial` decides."""
@@ -115,7 +116,25 @@ class FilePolicy:
 
     def is_plainly_changeable(self, names: Sequence[str]) -> bool:
         """The same for a command's changes. It does not speak for `Use.REROUTE`."""
-        return not self.rules.may_deny_change(names) and self._is_open_to_change(names[0])
+        if self.rules.may_deny_change(names):
+            return False
+        folder, _, name = names[0].rpartition("/")
+        return (self._has_open_entries(folder) and not self._is_telling(name)) or self._lies_open_to_change(names[0])
+
+    def _is_telling(self, name: str) -> bool:
+        """Whether a file of this name may be treated otherwise than the files beside it."""
+        return name.lower() in self._listed_names or self._telling_names.match(name) is not None
+
+    @cached_property
+    def _telling_names(self) -> re.Pattern[str]:
+        return re.compile(obeyed.TELLING_NAMES)
+
+    def _are_entries_open(self, folder: str) -> bool:
+        """Whether all in this folder may be changed, but for telling names. In git's folders, many more names tell."""
+        inside = f"{folder}/".lower()
+        if "/.git/" in inside or any(within(inside, git_dir.lower()) for git_dir in self.fence.git_dirs):
+            return False
+        return not self._telling_names.match(folder.rpartition("/")[2]) and self._lies_open_to_change(folder)
 
     def _lies_open_to_change(self, path: str) -> bool:
         is_writable = self.bounds.access(path) is Access.WRITE and not f"{path}/".startswith(self._closed_trees)

@@ -23,6 +23,8 @@ _PARENTS = r"\.vscode|\.idea|\.run|\.config"
 _DEPENDENCIES = r"node_modules|bower_components|site-packages|dist-packages|vendor|\.venv|\.yarn|\.pnpm-store"
 
 _FIRST = rf"(?is)/(?:(?P<dependencies>{_DEPENDENCIES})|{_SETTINGS})(?=/|\Z)"
+# The names that can be protected for their own sake, or make a difference to the entries of their folder.
+TELLING_NAMES = rf"(?is)(?:{_SETTINGS}|{_PARENTS}|\.git|moh\.json|rebase-merge)\Z"
 _REBASE_FILES = ("/rebase-merge/git-rebase-todo", "/rebase-merge/strategy")
 # git-lfs installs these whenever it runs. The message differs between its versions.
 _LFS_HOOK = (

@@ -228,15 +228,18 @@ def test_the_quick_yes_leaves_out_only_what_is_hidden_or_denied(names, is_plain)
 
 def test_the_quick_yes_for_a_change_is_never_wrong():
     roots = {PROJECT: Access.WRITE, f"{PROJECT}/mounted": Access.READ, f"{PROJECT}/src/hidden": Access.NONE}
-    fence = replace(FENCE, protected=(f"{PROJECT}/src/Included",), named=(f"{PROJECT}/tools",))
+    listed = {"protected": (f"{PROJECT}/src/Included",), "named": (f"{PROJECT}/tools",)}
+    fence = replace(FENCE, git_dirs=(*FENCE.git_dirs, f"{PROJECT}/a/Store"), **listed)
     given = rules("deny", "read:*.key", "write:new/**", "edit:src/old")
     policy = FilePolicy(given, fence, Bounds(True, roots))
-    words = """src a a a .git .GIT hooks config modules objects rebase-merge git-rebase-todo .vscode tasks.json .claude
-        node_modules mounted hidden included tools b.key new old"""
+    words = """src a a a a a .git .GIT hooks config commondir modules objects worktrees gitdir rebase-merge strategy
+        git-rebase-todo .vscode tasks.json .claude .Idea workspace.xml .run b.run.xml .config lefthook.yml MOH.json
+        husky.config.js node_modules mounted hidden included store tools b.key new old"""
     uses, quick = [use for use in Use if use is not Use.REROUTE], 0
-    for choices in rounds(3000):
+    for choices in rounds(12_000):
         path, alias = ("/".join([PROJECT, *choices.choices(words.split(), k=choices.randint(1, 4))]) for _ in "12")
         if policy.is_plainly_changeable([path, alias]):
             quick += 1
+            assert not fence.protects(path)
             assert not [use for use in uses for kind in FileKind if policy.denial(use, File(path, kind, [alias]))], path
-    assert quick > 500
+    assert quick > 2000

@@ -5,48 +5,63 @@ the rest of the call. While no core is idle, as in a parallel build, there is no
 """
 
 import os
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
 
+from moh.worker.broker.threads import use_all_cores
 from moh.worker.confine import kernel
+from moh.worker.process.processes import tasks
 
 _LOOK_SECONDS = 0.005
+_LINKS_OF_ONE_THREAD = 3  # /proc/PID/task has two, and one for each thread.
 
 
 class Cores:
-    def __init__(self) -> None:
-        self._all = os.sched_getaffinity(0)
-        self._has_idle, self._next_look = False, 0.0
+    """Make it on the thread that receives the calls. It does nothing for any other."""
 
-    def helps(self, caller: int) -> bool:
-        """Never for a caller with other threads, which could ask for its cores meanwhile."""
-        return self._is_one_idle() and _is_only_thread(caller)
+    def __init__(self) -> None:
+        self._thread, self._count = threading.get_ident(), len(os.sched_getaffinity(0))
+        self._here: tuple[int] | None = None  # The core that this thread is held to, if another was idle.
+        self._next_look = 0.0
+        self._caller, self._threads = 0, os.open("/proc/self/task", os.O_PATH)
+
+    def tick(self) -> None:
+        """Call it between calls, so that the scheduler gets this thread back."""
+        if self._here and time.monotonic() >= self._next_look:
+            self._here = None
+            use_all_cores()
+
+    def hold(self, caller: int) -> set[int] | None:
+        """Returns the caller's own cores, if it is now held. They are for `release`, before it runs on."""
+        if threading.get_ident() != self._thread:
+            return None
+        try:
+            if not self._here and (now := time.monotonic()) >= self._next_look:
+                self._next_look = now + _LOOK_SECONDS
+                if self._is_one_idle() and self._is_only_thread(caller):
+                    os.sched_setaffinity(0, here := (kernel.current_core(),))
+                    self._here = here
+            if self._here and self._is_only_thread(caller) and self._here[0] in (own := os.sched_getaffinity(caller)):
+                os.sched_setaffinity(caller, self._here)
+                return own
+        except OSError:  # It has ended, or a container's filter refuses these calls.
+            pass
+        return None
+
+    @staticmethod
+    def release(caller: int, own: set[int]) -> None:
+        try:
+            os.sched_setaffinity(caller, own)
+        except OSError:  # It was killed.
+            return
 
     def _is_one_idle(self) -> bool:
-        if (now := time.monotonic()) >= self._next_look:
-            self._next_look = now + _LOOK_SECONDS
-            with suppress(OSError), open("/proc/loadavg", "rb", buffering=0) as load:
-                running = int(load.read(128).split()[3].partition(b"/")[0])
-                self._has_idle = running < len(self._all)
-        return self._has_idle
+        return tasks()[0] < self._count
 
-    def on_one(self, caller: int, work: Callable[[], int]) -> int:
-        """The caller has its own cores back before it runs any code of its own."""
-        here, theirs = (kernel.current_core(),), None
-        with suppress(OSError):  # It has ended, or a container's filter refuses these calls.
-            if here[0] in (theirs := os.sched_getaffinity(caller)):
-                os.sched_setaffinity(caller, here)
-                os.sched_setaffinity(0, here)
-        try:
-            return work()
-        finally:
-            with suppress(OSError):
-                if theirs:
-                    os.sched_setaffinity(caller, theirs)
-            with suppress(OSError):
-                os.sched_setaffinity(0, self._all)
-
-
-def _is_only_thread(caller: int) -> bool:
-    return os.stat(f"/proc/{caller}/task").st_nlink == 3  # Two, and one for each thread.
+    def _is_only_thread(self, caller: int) -> bool:
+        """Another could ask for the caller's cores while it is held."""
+        if caller != self._caller:
+            threads = os.open(f"/proc/{caller}/task", os.O_PATH)
+            os.close(self._threads)
+            self._caller, self._threads = caller, threads
+        return os.fstat(self._threads).st_nlink == _LINKS_OF_ONE_THREAD

@@ -139,7 +139,8 @@ class SyscallDispatcher:
         self._openings.end(runner)
         self._turns.runner_ended(runner)
 
-    def serve(self, listener: Listener) -> None:
+    def serve(self, listener_fd: int) -> None:
+        listener = Listener(listener_fd)
         while True:
             self._handle(listener.receive())
 
@@ -153,16 +154,16 @@ class SyscallDispatcher:
             background(partial(self._handle_after, wait.until, call))
         except Denied as denied:
             self._uplink.blocked(self._runners.of(call.pid), denied.what, denied.remedy)
-            call.answer(0, errno.EACCES)
+            call.answer(-errno.EACCES)
         except Unrecordable as error:
             what = f"changing a file, since undo could not record the change ({error.strerror})"
             self._uplink.blocked(self._runners.of(call.pid), what, "make room in moh's state folder")
-            call.answer(0, error.errno or errno.EIO)
+            call.answer(-(error.errno or errno.EIO))
         except OSError as error:
-            call.answer(0, error.errno or errno.EIO)
+            call.answer(-(error.errno or errno.EIO))
         except Exception:  # A bug in a handler refuses that one call.
             sys.excepthook(*sys.exc_info())
-            call.answer(0, errno.EIO)
+            call.answer(-errno.EIO)
 
     def _handle_after(self, until: Callable[[], object], call: Syscall) -> None:
         """The call is read and judged afresh, since anything may have changed meanwhile."""

@@ -1,5 +1,6 @@
 """The broker's start: it enters the jail, gives up its powers, forks the spawner, and then serves."""
 
+import gc
 import os
 import resource
 import signal
@@ -14,7 +15,6 @@ from moh.worker.broker.dispatch import SyscallDispatcher
 from moh.worker.broker.files.sought import SoughtNames
 from moh.worker.broker.mechanism import Mechanism
 from moh.worker.broker.network.expose import Exposures
-from moh.worker.broker.syscall import Listener
 from moh.worker.broker.threads import HostThreads, background
 from moh.worker.broker.turns import Store, Turns
 from moh.worker.broker.uplink import Uplink
@@ -27,6 +27,8 @@ from moh.worker.process.spawner import Spawner
 from moh.worker.protocol import frames
 from moh.worker.protocol.control import Ready
 from moh.worker.protocol.plan import Guarantee, Plan
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # The record keeps several for each changed file, and none is garbage.
 
 
 def run(
@@ -50,6 +52,7 @@ def run(
     landlock.enter(landlock.for_broker(restrictions, support, store.folder))
     can_signal_all = processes.signals_stay_inside()
     spawner.fork()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     sought.watch()
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -57,7 +60,7 @@ def run(
     turns = Turns(plan, store, uplink, spawner.runners, sought)
     dispatcher = SyscallDispatcher(plan, support, interior, uplink, host, spawner.runners, turns)
     for listener in spawner.wait_until_confined():
-        background(partial(dispatcher.serve, Listener(listener)))
+        background(partial(dispatcher.serve, listener))
     frames.send(control, Ready(bool(interior.namespaces), support.landlock_abi, waived), interior.namespaces)
     for fd in interior.namespaces:
         os.close(fd)

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 
+from msgspec import Struct
+
 from moh.worker.broker.cores import Cores
 from moh.worker.confine import kernel
 
@@ -20,8 +22,10 @@ _RECV, _SEND, _ADDFD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x4008210
 _ID_VALID = 0x40082102
 _NOTIFICATION, _RESPONSE, _NEW_FD = struct.Struct("QI4xi12x6Q"), struct.Struct("QqiI"), struct.Struct("Q4I")
 _BLANK = bytes(_NOTIFICATION.size)
-_SETFD, _SETFD_AND_SEND = 1, 2
+_SETFD = 1
 PATH_MAX = 4096
+_USUAL_TEXT = 256  # Bytes that are read at a time.
+_MAX_OPEN_STATUSES = 16
 
 
 class Disposition(Enum):
@@ -29,7 +33,7 @@ class Disposition(Enum):
     ANSWERED = auto()  # The handler has answered, or has left that to a thread.
 
 
-Result = int | Disposition
+Result = int | Disposition  # As in the kernel, an error is its number, negated. Handlers may also raise it.
 Handler = Callable[..., Result]  # Takes the call and its six arguments.
 
 
@@ -69,45 +73,51 @@ def _open_status(pid: int) -> int:
 
 
 def _field(status: int, name: bytes) -> bytes:
-    return os.pread(status, 512, 0).partition(b"\n%s:\t" % name)[2].partition(b"\n")[0]
+    return os.pread(status, 400, 0).partition(b"\n%s:\t" % name)[2].partition(b"\n")[0]
 
 
 class Listener:
+    """Make it on the thread that receives the calls."""
+
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self.memory = kernel.MemoryReader()
-        self._status = 0, _open_status(os.getpid())  # A thread, and its open status file.
+        self._statuses: dict[int, int] = {}  # The open status files of the threads that have lately made files.
         self.cores: Cores | None = None
         with suppress(OSError):  # From Linux 6.6: caller and broker take turns on one core, which is faster.
             fcntl.ioctl(fd, _SET_FLAGS, 1)
             self.cores = Cores()
 
     def umask_of(self, pid: int) -> int:
-        """For handlers, which run one at a time. One thread usually makes many files, so its status stays open."""
-        latest, status = self._status
-        if pid == latest:
-            with suppress(ProcessLookupError):  # That thread has ended, and this one has its number.
-                return int(_field(status, b"Umask"), 8)
-        self._status = pid, _open_status(pid)
-        os.close(status)
-        return int(_field(self._status[1], b"Umask"), 8)
+        """For handlers, which run one at a time."""
+        if pid in self._statuses:
+            try:
+                return int(_field(self._statuses[pid], b"Umask"), 8)
+            except ProcessLookupError:  # That thread has ended, and this one has its number.
+                os.close(self._statuses.pop(pid))
+        if len(self._statuses) == _MAX_OPEN_STATUSES:
+            os.close(self._statuses.pop(next(iter(self._statuses))))
+        self._statuses[pid] = status = _open_status(pid)
+        return int(_field(status, b"Umask"), 8)
 
     def receive(self) -> "Syscall":
         while True:
             try:
-                call_id, pid, number, *arguments = _NOTIFICATION.unpack(fcntl.ioctl(self.fd, _RECV, _BLANK))
+                fields = _NOTIFICATION.unpack(fcntl.ioctl(self.fd, _RECV, _BLANK))
             except (FileNotFoundError, InterruptedError):  # The caller died first.
                 continue
-            return Syscall(self, call_id, pid, number, arguments)
+            if self.cores:
+                self.cores.tick()
+            return Syscall(self, fields[0], fields[1], fields[2], fields[3:])
 
 
-class Syscall:
-    __slots__ = ("_id", "_listener", "arguments", "has_waited", "number", "pid")
-
-    def __init__(self, listener: Listener, call_id: int, pid: int, number: int, arguments: list[int]) -> None:
-        self._listener, self._id = listener, call_id
-        self.pid, self.number, self.arguments = pid, number, arguments  # `pid` names a thread.
-        self.has_waited = False
+class Syscall(Struct, eq=False, gc=False):
+    _listener: Listener
+    _id: int
+    pid: int  # Of a thread.
+    number: int
+    arguments: tuple[int, ...]
+    has_waited: bool = False
 
     def read(self, address: int, size: int) -> bytes:
         if size > kernel.MemoryReader.CAPACITY:
@@ -118,12 +128,13 @@ class Syscall:
         return data
 
     def text(self, address: int, limit: int = PATH_MAX) -> str:
-        data = b""
-        while len(data) < limit:
-            at = address + len(data)  # Never past the page, as the next may not be mapped.
-            data += self._listener.memory.read(self.pid, at, kernel.PAGE - at % kernel.PAGE)
+        data, at = b"", address
+        while at - address < limit:
+            size = min(_USUAL_TEXT, kernel.PAGE - at % kernel.PAGE)  # The next page may not be mapped.
+            data += self._listener.memory.read(self.pid, at, size)
             if (end := data.find(0, 0, limit)) >= 0:
-                return data[:end].decode(errors="surrogateescape")
+                return data[:end].decode("utf-8", "surrogateescape")
+            at += size
         raise failure(errno.ENAMETOOLONG)
 
     def status(self, field: bytes) -> bytes:
@@ -172,19 +183,23 @@ class Syscall:
     def adopt_umask(self) -> None:
         os.umask(self._listener.umask_of(self.pid))
 
-    def answer(self, result: Result, error: int = 0) -> None:
-        if result is not Disposition.ANSWERED:
-            value, flags = (0, 1) if result is Disposition.CONTINUE else (result, 0)
-            try:
-                fcntl.ioctl(self._listener.fd, _SEND, _RESPONSE.pack(self._id, value, -error, flags))
-            except FileNotFoundError:  # The caller was killed.
-                return
+    def answer(self, result: Result) -> None:
+        if isinstance(result, int):
+            response = _RESPONSE.pack(self._id, result, result if result < 0 else 0, 0)
+        elif result is Disposition.CONTINUE:
+            response = _RESPONSE.pack(self._id, 0, 0, 1)
+        else:
+            return
+        try:
+            fcntl.ioctl(self._listener.fd, _SEND, response)
+        except FileNotFoundError:  # The caller was killed.
+            return
 
     def answer_with(self, work: Callable[[], Result]) -> None:
         try:
             result = work()
         except OSError as error:
-            self.answer(0, error.errno or errno.EIO)
+            self.answer(-(error.errno or errno.EIO))
         else:
             self.answer(result)
 
@@ -194,28 +209,18 @@ class Syscall:
 
     def add(self, fd: int, flags: int) -> int:
         """Copies a descriptor into the caller, and returns its number there."""
-        if (cores := self._listener.cores) and cores.helps(self.pid):
-            return self._add_on_one(cores, fd, flags)
-        return self._add(fd, 0, 0, flags)
-
-    def _add_on_one(self, cores: Cores, fd: int, flags: int) -> int:
-        return cores.on_one(self.pid, lambda: self._add(fd, 0, 0, flags))
-
-    def give(self, fd: int, flags: int) -> Result:
-        """Makes this descriptor the call's result, and closes it here."""
+        cores = self._listener.cores
+        own = cores.hold(self.pid) if cores else None
         try:
-            # The caller must not run on while it is held to one core, nor while a copy is open here for writing:
-            # executing the file would be ETXTBSY.
-            if (cores := self._listener.cores) and cores.helps(self.pid):
-                return self._add_on_one(cores, fd, flags)
-            if not flags & os.O_ACCMODE:
-                try:
-                    self._add(fd, _SETFD_AND_SEND, 0, flags)
-                    return Disposition.ANSWERED
-                except OSError as error:
-                    if error.errno != errno.EINVAL:  # Before Linux 5.14.
-                        raise
             return self._add(fd, 0, 0, flags)
+        finally:
+            if own:
+                Cores.release(self.pid, own)
+
+    def give(self, fd: int, flags: int) -> int:
+        """Like `add`, and closes it here before the caller runs on: a file open for writing cannot be executed."""
+        try:
+            return self.add(fd, flags)
         finally:
             os.close(fd)
 

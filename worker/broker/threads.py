@@ -1,17 +1,30 @@
 """The broker's threads. A new thread has the namespaces and the Landlock domain of the one that starts it."""
 
+import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import TypeVar
 
 from moh.worker.confine import privileges
 
 T = TypeVar("T")
+_CORES = os.sched_getaffinity(0)
+
+
+def use_all_cores() -> None:
+    """For the calling thread. See cores.py."""
+    with suppress(OSError):
+        os.sched_setaffinity(0, _CORES)
 
 
 def background(work: Callable[[], object]) -> None:
-    threading.Thread(target=work, daemon=True).start()
+    def run() -> None:
+        use_all_cores()
+        work()
+
+    threading.Thread(target=run, daemon=True).start()
 
 
 class HostThreads:

@@ -7,9 +7,10 @@ import ctypes
 import errno
 import os
 import struct
+import sys
 from collections.abc import Iterable, Sequence
 from ctypes import c_long, c_uint32, c_uint64, c_void_p
-from functools import cache
+from functools import cache, lru_cache
 
 AT_FDCWD = -100
 AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH, AT_RECURSIVE = 0x100, 0x200, 0x400, 0x1000, 0x8000
@@ -18,6 +19,8 @@ CLONE_FILES, CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWUSER = 0x400, 0x20000, 0x800000
 CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWUTS, CLONE_NEWCGROUP = 0x20000000, 0x40000000, 0x4000000, 0x2000000
 MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REC, MS_PRIVATE = 2, 4, 8, 0x4000, 0x40000
 PAGE = 4096  # The smallest there is.
+
+_ENCODING = sys.getfilesystemencoding()  # For the calls that are made too often for os.fsencode.
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = c_long
@@ -95,14 +98,28 @@ def pidfd_getfd(pidfd: int, fd: int) -> int:
 
 def pin(path: str, flags: int = 0, folder: int = AT_FDCWD) -> int:
     """An O_PATH descriptor for exactly this path: a symbolic link anywhere on the way is ELOOP."""
-    return _checked(_libc.syscall(_OPENAT2, folder, os.fsencode(path), _pinning(flags), _OPEN_HOW_SIZE))
+    return _checked(try_pin(path, flags, folder))
 
 
-@cache
-def _pinning(flags: int) -> bytes:
-    return struct.pack("3Q", os.O_PATH | os.O_CLOEXEC | flags, 0, 4)  # RESOLVE_NO_SYMLINKS
+def try_pin(path: str, flags: int, folder: int = AT_FDCWD) -> int:
+    """The same, but an error is returned, negated. Most new files are looked for first, and raising is slow."""
+    name = path.encode(_ENCODING, "surrogateescape")
+    fd: int = _libc.syscall(_OPENAT2, folder, name, _without_links(os.O_PATH | flags, 0), _OPEN_HOW_SIZE)
+    return fd if fd >= 0 else -ctypes.get_errno()
 
 
+def create(path: str, flags: int, mode: int) -> int:
+    """Opens a new file at exactly this path. As with open(2), flags that mean nothing are ignored."""
+    name, how = path.encode(_ENCODING, "surrogateescape"), _without_links(flags & _OPEN_FLAGS | _NEW, mode)
+    return _checked(_libc.syscall(_OPENAT2, AT_FDCWD, name, how, _OPEN_HOW_SIZE))
+
+
+@lru_cache
+def _without_links(flags: int, mode: int) -> bytes:
+    return struct.pack("3Q", flags | os.O_CLOEXEC, mode, 4)  # RESOLVE_NO_SYMLINKS
+
+
+_OPEN_FLAGS, _NEW = 0o37777703, os.O_CREAT | os.O_EXCL | os.O_NOCTTY
 _OPENAT2, _OPEN_HOW_SIZE = c_long(437), c_long(24)
 _ONLY_CACHED = struct.pack("3Q", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, 0x20)  # RESOLVE_CACHED
 
@@ -134,7 +151,8 @@ def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> 
 
 
 def set_times(path: str, timespecs: Sequence[int] | None) -> None:
-    _checked(_libc.utimensat(AT_FDCWD, os.fsencode(path), timespecs and struct.pack("4q", *timespecs), 0))
+    name = path.encode(_ENCODING, "surrogateescape")
+    _checked(_libc.utimensat(AT_FDCWD, name, timespecs and struct.pack("4q", *timespecs), 0))
 
 
 Identity = tuple[int, ...]

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum, auto
+from typing import TypeVar
 
 from msgspec import Struct, field, structs
 
@@ -27,6 +28,8 @@ from moh.worker.record.undolog import After, Change, Header, Line, NotMade, Outs
 _MAX_OUTSIDE = 100
 
 Owner = int | None  # The runner whose step makes a change.
+T = TypeVar("T")
+Make = Callable[[], tuple[T, os.stat_result]]  # Makes a file. Returns a result of its own, and the file as it is.
 
 
 class How(Enum):
@@ -69,7 +72,7 @@ class Recorder:
         self._keeper, self._turn = Keeper(header.budget, host_root), ""
         self._header, self._host_root, self._open_log = header, host_root, open_log
         self._prefixes = tuple(f"{root.rstrip('/')}/" for root in header.roots)
-        self._ids = (f"{prefix}{number}" for prefix in [os.urandom(4).hex()] for number in itertools.count())
+        self._ids = map(f"{os.urandom(4).hex()}{{}}".format, itertools.count())
         self.lock = threading.RLock()
         self._log: UndoLog | None = None
         self._tracked: dict[str, Tracked] = {}
@@ -130,12 +133,36 @@ class Recorder:
                     self._settle(tracked)
                 raise
             tracked.writers.add(owner)
-            if how is How.ALTER and path in self._open and status and status.st_nlink == 1:
-                return  # It is held already. Only a file with other names is ever replaced by a copy for this.
             if how is How.OPEN or (path in self._open and how in (How.ALTER, How.REWRITE)):
-                self._hold(tracked)
+                self._hold(tracked, states.status_of(tracked.way))
             else:
                 self._settle(tracked, gone=how is How.REMOVE, only_metadata=how is How.ALTER and not earlier)
+
+    def making(self, path: str, owner: Owner, make: Make[T]) -> T:
+        """Does the work of `changing` in fewer steps, for a new file or folder. A file is taken to be open."""
+        with self.lock:
+            self._continued(path, None)
+            tracked = self._save(path, path, None, How.OPEN, owner)
+            try:
+                result, status = make()
+            except BaseException:
+                self._withdraw(tracked, None, How.OPEN, owner)
+                raise
+            tracked.writers.add(owner)
+            if stat.S_ISREG(status.st_mode):
+                self._hold(tracked, status)
+            else:
+                self._settle(tracked, status)
+            return result
+
+    def alter(self, path: str, status: os.stat_result, owner: Owner, change: Callable[[], object]) -> None:
+        """Changes a mode or times in place. That needs no record of its own while the owner is writing the file."""
+        with self.lock:
+            if (tracked := self._open.get(path)) and tracked.inode == status.st_ino and owner in tracked.writers:
+                change()
+            else:
+                with self.changing(path, status, How.ALTER, owner):
+                    change()
 
     def _continued(self, path: str, status: os.stat_result | None) -> Tracked | None:
         """The earlier change to this file, if nobody else has touched it since."""
@@ -171,13 +198,11 @@ class Recorder:
         except OSError as error:
             log.remove_blob(change.id)
             raise Unrecordable(error.errno, error.strerror) from None
-        if change.loses_content:
+        if is_lost := change.loses_content:
             self._summaries[owner].unkept.append(path)
         self._index.add(path)
         found = status if how is How.OPEN and change.content is None else None
-        return Tracked(
-            change.id, path, way, change.before, is_kept=not change.loses_content, is_new=not status, found=found
-        )
+        return Tracked(change.id, path, way, change.before, is_kept=not is_lost, is_new=not status, found=found)
 
     def _withdraw(self, tracked: Tracked, status: os.stat_result | None, how: How, owner: Owner) -> None:
         """Takes back `_save`, for a change that failed."""
@@ -188,23 +213,30 @@ class Recorder:
         elif status and stat.S_ISREG(status.st_mode) and how is not How.ALTER:
             self._keeper.refund(status)
 
-    def _hold(self, tracked: Tracked) -> None:
-        status = states.status_of(tracked.way)
+    def _hold(self, tracked: Tracked, status: os.stat_result | None) -> None:
         tracked.inode = status.st_ino if status else 0
         self._tracked[tracked.path] = self._open[tracked.path] = tracked
 
     def _settle(
-        self, tracked: Tracked, status: os.stat_result | None = None, *, gone: bool = False, only_metadata: bool = False
+        self,
+        tracked: Tracked,
+        status: os.stat_result | None = None,
+        content: bytes | None = None,
+        *,
+        gone: bool = False,
+        only_metadata: bool = False,
     ) -> None:
-        """Notes how the path was left. `status` is the file as it is now, if that is known."""
-        path, state, content = tracked.path, None, None
+        """Notes how the path was left. `status` and `content` are the file as it is now, as far as that is known."""
+        path, state = tracked.path, None
         self._open.pop(path, None)
         self._tracked.pop(path, None)
         git_dir = git.git_dir_of(path, self._header.git_dirs)
         try:
             if not gone and (status := status or states.status_of(tracked.way)):
                 if only_metadata or (git_dir and git.is_object(path, git_dir)):
-                    state = states.outline(tracked.way, status)
+                    state, content = states.outline(tracked.way, status), None
+                elif content is not None:
+                    state = states.holding(content, status)
                 else:
                     state, content = states.examine(tracked.way, status)
                 if not (only_metadata or state.is_folder):
@@ -212,7 +244,10 @@ class Recorder:
         except OSError:  # It changed under the look, or its folder was closed. Undo will then leave it.
             self.log.note(After(tracked.id, None, foreign=True))
             return
-        self.log.note(After(tracked.id, state, self._keeper.for_diff(path, content)))
+        if for_diff := self._keeper.for_diff(path, content):
+            self.log.note_with_content(After(tracked.id, state, for_diff))
+        else:
+            self.log.note(After(tracked.id, state, for_diff))
         if git_dir:
             if content and git.is_index(path, git_dir):
                 self.log.keep_as_left(tracked.id, content)
@@ -252,8 +287,18 @@ class Recorder:
 
     def _settle_closed(self, prefix: str = "/") -> None:
         for tracked in [each for path, each in self._open.items() if path.startswith(prefix)]:
-            if not has_writer(tracked.way):
-                self._settle_open(tracked)
+            self._settle_if_closed(tracked)
+
+    def _settle_if_closed(self, tracked: Tracked) -> bool:
+        # Most are new, and one look at those tells all. Not all of git's are worth reading.
+        if tracked.is_new and not git.git_dir_of(tracked.path, self._header.git_dirs):
+            status, content = states.read_if_closed(tracked.way)
+            if status and status.st_ino == tracked.inode:
+                self._settle(tracked, status, content)
+                return True
+        if is_closed := not has_writer(tracked.way):
+            self._settle_open(tracked)
+        return is_closed
 
     def release(self, path: str) -> list[Tracked]:
         """Ends the changes to this path and all under it. Returns the files still being written, for `hold_again`."""
@@ -274,7 +319,7 @@ class Recorder:
             with suppress(Unrecordable):  # Its writer cannot be stopped. Undo will find it changed, and leave it.
                 tracked = self._save(path, path, status, How.OPEN, next(iter(released.writers)))
                 tracked.writers = released.writers
-                self._hold(tracked)
+                self._hold(tracked, status)
                 if not same(tracked.state, released.state):  # What was written in between belongs to the earlier one.
                     log.note(After(released.id, tracked.state))
 
@@ -315,7 +360,9 @@ class Recorder:
         """With `lingering`, some of the step's processes run on."""
         with self.lock:
             for tracked in [each for each in self._open.values() if owner in each.writers]:
-                if (tracked.writers == {owner} and not lingering) or not has_writer(tracked.way):
+                if self._settle_if_closed(tracked):
+                    continue
+                if tracked.writers == {owner} and not lingering:
                     self._settle_open(tracked)
                 elif status := _status_if_in_sight(tracked.way):
                     self._summarise(tracked, states.outline(tracked.way, status))

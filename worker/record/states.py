@@ -66,6 +66,23 @@ def holding(content: bytes, status: os.stat_result) -> State:
     return State(status.st_mode, len(content), status.st_mtime_ns, sha256(content).digest())
 
 
+def read_if_closed(path: str) -> tuple[os.stat_result, bytes] | tuple[None, None]:
+    """For a regular file that is small enough to hash, and that surely has no writer."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        return None, None
+    try:
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        status = os.fstat(fd)
+        return (status, os.read(fd, status.st_size)) if status.st_size <= MAX_HASHED else (None, None)
+    except OSError:
+        return None, None
+    finally:
+        os.close(fd)
+
+
 def has_writer(path: str) -> bool:
     """In doubt, it has one."""
     return _lease_refusal(path) is not None

@@ -168,6 +168,12 @@ class UndoLog:
         """It goes out with the next write."""
         self._unwritten.append(line)
 
+    def note_with_content(self, line: After) -> None:
+        """It goes out at once, so that the contents of many files do not pile up. Undo can do without it."""
+        self.note(line)
+        with suppress(OSError):
+            self.write()
+
     def write(self, *lines: Line) -> None:
         if lines or self._unwritten:
             if time.monotonic() - self._shown > _LIFE_SECONDS:

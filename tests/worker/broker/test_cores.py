@@ -1,10 +1,15 @@
 import os
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 import pytest
 
 from moh.worker.broker.cores import Cores
+from moh.worker.broker.threads import background
+
+ALL = os.sched_getaffinity(0)
 
 
 @pytest.fixture
@@ -13,28 +18,42 @@ def caller():
         yield process.pid
 
 
-def test_both_share_one_core_meanwhile_and_get_their_own_back_after_a_failure(caller):
-    before = os.sched_getaffinity(0)
-
-    def work():
-        assert os.sched_getaffinity(caller) == os.sched_getaffinity(0)
-        assert len(os.sched_getaffinity(0)) == 1
-        raise FileNotFoundError
-
-    with pytest.raises(FileNotFoundError):
-        Cores().on_one(caller, work)
-    assert os.sched_getaffinity(caller) == os.sched_getaffinity(0) == before
-
-
-def test_a_caller_keeps_the_core_that_it_chose(caller):
-    for core in os.sched_getaffinity(0):
-        os.sched_setaffinity(caller, {core})
-        assert Cores().on_one(caller, lambda: os.sched_getaffinity(caller)) == {core}
-        assert os.sched_getaffinity(caller) == {core}
-
-
-def test_a_caller_with_other_threads_is_left_alone(caller, monkeypatch):
+@pytest.fixture
+def cores(monkeypatch):
     monkeypatch.setattr(Cores, "_is_one_idle", lambda _: True)
+    yield Cores()
+    os.sched_setaffinity(0, ALL)
+
+
+def test_both_share_one_core_meanwhile_and_get_their_own_back(cores, caller, monkeypatch):
+    own = cores.hold(caller)
+    assert len(os.sched_getaffinity(0)) == 1
+    assert os.sched_getaffinity(caller) == os.sched_getaffinity(0)
+    cores.release(caller, own)
+    assert os.sched_getaffinity(caller) == ALL
+
+    later = time.monotonic() + 1
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    cores.tick()
+    assert os.sched_getaffinity(0) == ALL
+
+
+def test_a_caller_keeps_the_core_that_it_chose(cores, caller):
+    for core in ALL:
+        os.sched_setaffinity(caller, {core})
+        own = cores.hold(caller)
+        assert os.sched_getaffinity(caller) == {core}
+        assert own in (None, {core})
+
+
+def test_a_caller_with_other_threads_is_left_alone(cores, caller):
+    assert cores.hold(caller)
     with ThreadPoolExecutor() as pool:
-        assert not pool.submit(Cores().helps, os.getpid()).result()
-    assert Cores().helps(caller)
+        assert not cores.hold(pool.submit(os.getpid).result())
+
+
+def test_the_brokers_other_threads_are_not_held(cores, caller):
+    assert cores.hold(caller)
+    seen = SimpleQueue()
+    background(lambda: seen.put((cores.hold(caller), os.sched_getaffinity(0))))
+    assert seen.get() == (None, ALL)

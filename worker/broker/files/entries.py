@@ -13,7 +13,7 @@ from functools import partial
 from moh.policy.access import Use
 from moh.worker.broker.files.drafts import without_set_id
 from moh.worker.broker.files.guard import FileGuard
-from moh.worker.broker.files.lookup import FolderEntry, Lookup, NoFolder, Resolved, self_path
+from moh.worker.broker.files.lookup import FolderEntry, Lookup, NoFolder, Resolved, is_there, self_path
 from moh.worker.broker.files.mounts import Mounts
 from moh.worker.broker.files.umask import with_umask
 from moh.worker.broker.files.vetting import Vetting
@@ -56,9 +56,9 @@ class Entries:
             "rename": lambda call, old, new, *_: self.rename(call, cwd, old, cwd, new, 0),
         }
 
-    def _destination(self, call: Syscall, folder: int, address: int, use: Use) -> FolderEntry:
+    def _destination(self, call: Syscall, folder: int, path: str, use: Use) -> FolderEntry:
         try:
-            return self._lookup.entry(call, folder, call.text(address))
+            return self._lookup.entry(call, folder, path)
         except NoFolder as missing:  # If it only lies outside the jail's view, that is what the caller should hear.
             self._guard.require(call, use, Resolved(missing.path, None))
             raise
@@ -66,26 +66,32 @@ class Entries:
     def _require_new(self, call: Syscall, use: Use, entry: FolderEntry) -> None:
         if entry.stat:
             raise failure(errno.EEXIST)
+        if self._guard.is_plainly_changeable(entry):
+            return
         if use is Use.MAKE_FOLDER and self._vetting.clears_folder(call, entry):
             self._guard.require_all_but_protection(call, use, entry)
         else:
             self._guard.require(call, use, entry)
 
     def mkdir(self, call: Syscall, folder: int, address: int, mode: int, *_: int) -> Result:
-        return self._make(call, folder, address, Use.MAKE_FOLDER, partial(os.mkdir, mode=mode & 0o7777))
+        path = self._lookup.absolute(call, folder, call.text(address))
+        if is_there(path):  # Installers ask for a file's folder before each file.
+            return -errno.EEXIST
+        return self._make(call, path, Use.MAKE_FOLDER, partial(os.mkdir, mode=mode & 0o7777))
 
     def mknod(self, call: Syscall, folder: int, address: int, mode: int, *_: int) -> Result:
         if (kind := stat.S_IFMT(mode & 0xFFFF)) in (stat.S_IFCHR, stat.S_IFBLK, stat.S_IFDIR):
             raise failure(errno.EPERM)
         if kind not in (0, stat.S_IFREG, stat.S_IFIFO, stat.S_IFSOCK):
             raise failure(errno.EINVAL)
-        return self._make(call, folder, address, Use.WRITE, partial(os.mknod, mode=kind | without_set_id(mode)))
+        path = self._lookup.absolute(call, folder, call.text(address))
+        return self._make(call, path, Use.WRITE, partial(os.mknod, mode=kind | without_set_id(mode)))
 
     def symlink(self, call: Syscall, text: int, folder: int, address: int, *_: int) -> Result:
         if not (leads_to := call.text(text)):
             raise failure(errno.ENOENT)
         guard = self._guard
-        with self._destination(call, folder, address, Use.PLACE) as entry:
+        with self._destination(call, folder, call.text(address), Use.PLACE) as entry:
             if entry.stat:
                 raise failure(errno.EEXIST)
             target = self._vetting.cleared_link_target(call, entry, leads_to)
@@ -99,11 +105,15 @@ class Entries:
         guard.shared.named(entry.path)
         return 0
 
-    def _make(self, call: Syscall, folder: int, address: int, use: Use, make: Callable[..., None]) -> Result:
-        with self._destination(call, folder, address, use) as entry:
+    def _make(self, call: Syscall, path: str, use: Use, make: Callable[..., None]) -> Result:
+        with self._destination(call, kernel.AT_FDCWD, path, use) as entry:
             self._require_new(call, use, entry)
-            with self._guard.recording.changing(call, entry, How.REPLACE):
+
+            def make_entry() -> tuple[None, os.stat_result]:
                 with_umask(call, make, entry.name, dir_fd=entry.folder)
+                return None, os.lstat(entry.name, dir_fd=entry.folder)
+
+            self._guard.recording.making(call, entry, make_entry)
         self._guard.shared.named(entry.path)
         self._guard.inspected.made_pipe(call, entry.path)
         return 0
@@ -142,7 +152,7 @@ class Entries:
             # The other name of a removed file may be the one by which undo keeps it.
             if source.fd is None or (source.unlinked and guard.links.are_foreign(source)):
                 raise failure(errno.ENOENT)
-            with self._destination(call, new_folder, new, Use.PLACE) as entry, ExitStack() as stack:
+            with self._destination(call, new_folder, call.text(new), Use.PLACE) as entry, ExitStack() as stack:
                 self._require_new(call, Use.PLACE, entry)
                 guard.require(call, Use.READ, source)
                 # The new name would be a way to change the old file.
@@ -168,7 +178,7 @@ class Entries:
         guard, exchange = self._guard, flags == kernel.RENAME_EXCHANGE
         with (
             self._lookup.entry(call, old_folder, call.text(old)) as source,
-            self._destination(call, new_folder, new, Use.PLACE) as target,
+            self._destination(call, new_folder, call.text(new), Use.PLACE) as target,
             ExitStack() as stack,
         ):
             if problem := _why_no_rename(source, target, flags):

@@ -8,7 +8,7 @@ import os
 import re
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -120,8 +120,10 @@ class FileGuard:
         if target.unlinked or target.nameless or self._inspections.are_under_way:
             return False
         names = (target.path, *target.aliases)
-        is_plain = self.policy.is_plainly_changeable(names) and not bare.may_arm(target.path)
-        return is_plain and not self.asked.may_cover_change(names)
+        return self._is_plain(names) and not self.asked.may_cover_change(names)
+
+    def _is_plain(self, names: Sequence[str]) -> bool:
+        return self.policy.is_plainly_changeable(names) and not bare.may_arm(names[0])
 
     def require_consent(self, call: Syscall, use: Use, target: Resolved, kind: AttemptKind | None = None) -> None:
         """For what the file policy allows. Raises Wait if a rule, a secret or `inspect` calls for a question."""
@@ -226,7 +228,10 @@ class FileGuard:
         for entry in tree(old) if move.needs_walk else ():
             if not move.may_refuse(entry.path):
                 continue
-            folder = os.path.dirname(move.destination(entry.path))
+            destination = move.destination(entry.path)
+            if not entry.is_symlink() and self._is_plain((entry.path,)) and self._is_plain((destination,)):
+                continue
+            folder = os.path.dirname(destination)
             if move.can_arm and bare.is_head_of_armed(entry.path) and self.policy.guards_bare(folder):
                 self._require_opened(call, Use.PLACE, File(folder, FileKind.FOLDER))
             for use, file in move.uses(entry.path, is_link=entry.is_symlink()):

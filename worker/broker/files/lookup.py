@@ -116,6 +116,13 @@ def at(path: str) -> Resolved:
         return Resolved(path, None)
 
 
+def is_there(path: str) -> bool:
+    """A quick look that follows no link. After a no, the path may be there all the same."""
+    if (fd := kernel.try_pin(path, os.O_NOFOLLOW)) >= 0:
+        os.close(fd)
+    return fd >= 0
+
+
 def entry_at(path: str) -> FolderEntry:
     """For a path that is already resolved."""
     folder, _, name = path.rpartition("/")
@@ -179,13 +186,12 @@ class Lookup:
     def target(self, call: Syscall, path: str, *, follow: bool, creating: bool = False) -> Resolved:
         """Resolves an absolute path as the kernel would for the caller."""
         if _is_plain(path):
-            try:
-                return Resolved(path, kernel.pin(path, 0 if follow else os.O_NOFOLLOW))
-            except FileNotFoundError:
+            if (fd := kernel.try_pin(path, 0 if follow else os.O_NOFOLLOW)) >= 0:
+                return Resolved(path, fd)
+            if fd == -errno.ENOENT:
                 return Resolved(path, None)
-            except OSError as error:
-                if error.errno != errno.ELOOP:
-                    raise
+            if fd != -errno.ELOOP:
+                raise failure(-fd)
         return self._walk(call, path, follow, creating)
 
     def entry(self, call: Syscall, folder: int, path: str) -> FolderEntry:

@@ -91,8 +91,13 @@ class Metadata:
             raise failure(errno.ENOENT)
         if target.kind in (stat.S_IFCHR, stat.S_IFBLK):  # Writable, but the host's, and root owns them.
             raise failure(errno.EPERM)
-        with self._guard.changing(call, use, How.ALTER if use is Use.ALTER else How.REWRITE, target) as handle:
-            change(handle)
+        guard = self._guard
+        if use is Use.ALTER and not has_other_names(target):
+            guard.require(call, use, target)
+            guard.recording.alter(call, target, change)
+        else:
+            with guard.changing(call, use, How.ALTER if use is Use.ALTER else How.REWRITE, target) as handle:
+                change(handle)
         return 0
 
     def _alter(self, call: Syscall, find: Find, change: Callable[[str], object]) -> Result:

@@ -15,7 +15,7 @@ from moh.worker.broker.files.drafts import without_set_id
 from moh.worker.broker.files.fifos import Fifos
 from moh.worker.broker.files.guard import FileGuard
 from moh.worker.broker.files.locks import GitLocks
-from moh.worker.broker.files.lookup import Lookup, Resolved, reopen
+from moh.worker.broker.files.lookup import Lookup, Resolved, entry_at, reopen
 from moh.worker.broker.files.terminals import Terminals, is_terminal
 from moh.worker.broker.files.umask import with_umask
 from moh.worker.broker.files.vetting import Vetting
@@ -77,9 +77,7 @@ class Opens:
         follow = not (exclusive or flags & os.O_NOFOLLOW)
         with self._lookup.target(call, path, follow=follow, creating=creating) as target:
             if target.stat is None:
-                if not creating:
-                    raise failure(errno.ENOENT)
-                return self._create(call, target, flags, mode)
+                return self._create(call, target, flags, mode) if creating else -errno.ENOENT
             if not flags & _CHANGES and target.path.startswith(self._granted_whole):
                 return Disposition.CONTINUE
             if exclusive:
@@ -103,22 +101,19 @@ class Opens:
             guard.require(call, Use.READ, target)
         if not is_plain:
             flags = self._flags_allowed(call, target, flags)
-        above, _, name = target.path.rpartition("/")
-        folder = kernel.pin(above or "/", os.O_DIRECTORY)
-        try:
-            with guard.recording.changing(call, target, How.OPEN):
-                fd = with_umask(
-                    call, os.open, name, flags | os.O_EXCL | os.O_NOCTTY, without_set_id(mode), dir_fd=folder
-                )
-                try:
-                    number = call.add(fd, flags)
-                except OSError:
-                    os.unlink(name, dir_fd=folder)
-                    raise
-                finally:
-                    os.close(fd)
-        finally:
-            os.close(folder)
+
+        def create() -> tuple[int, os.stat_result]:
+            fd = with_umask(call, kernel.create, target.path, flags, without_set_id(mode))
+            try:
+                return call.add(fd, flags), os.fstat(fd)
+            except OSError:
+                with entry_at(target.path) as entry:
+                    os.unlink(entry.name, dir_fd=entry.folder)
+                raise
+            finally:
+                os.close(fd)
+
+        number = guard.recording.making(call, target, create)
         guard.created(call, target)
         self._locks.created(call, target.path)
         return number

@@ -1,8 +1,10 @@
 """Putting each file call that is about to be made to the recorder."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import TypeVar
 
 from moh.policy.fence import Fence, Zone
 from moh.worker.broker.files import drafts
@@ -10,12 +12,13 @@ from moh.worker.broker.files.lookup import Resolved
 from moh.worker.broker.syscall import Syscall
 from moh.worker.process.processes import Runners
 from moh.worker.protocol.steps import DRAFT_SUFFIX
-from moh.worker.record.recorder import How, Owner, Recorder
+from moh.worker.record.recorder import How, Make, Owner, Recorder
 from moh.worker.record.renames import Name, renaming
 
 _NOTHING = nullcontext()
 _MAX_KNOWN_CALLERS = 256
 
+T = TypeVar("T")
 Author = Syscall | int  # A call, or the runner of an ended command that the broker tidies up after.
 
 
@@ -52,6 +55,16 @@ class Recording:
         if not self._covers(call, target):
             return _NOTHING
         return self._recorder.changing(target.path, target.stat, how, self._owner(call))
+
+    def making(self, call: Syscall, new: Resolved, make: Make[T]) -> T:
+        return self._recorder.making(new.path, self._owner(call), make) if self._covers(call, new) else make()[0]
+
+    def alter(self, call: Syscall, target: Resolved, change: Callable[[str], object]) -> None:
+        """Changes the mode, owner or times of a file that has no other name."""
+        if self._covers(call, target) and target.stat:
+            self._recorder.alter(target.path, target.stat, self._owner(call), partial(change, target.handle))
+        else:
+            change(target.handle)
 
     @contextmanager
     def changing_linked(self, call: Syscall, target: Resolved, how: How, names: Sequence[str]) -> Iterator[None]:
