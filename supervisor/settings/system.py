@@ -8,8 +8,10 @@ Does not guarantee: anything against a user who runs another program.
 import os
 import pwd
 import stat
+from bisect import bisect
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -48,14 +50,21 @@ def read_policy(path: str) -> Document:
             if os.path.isfile(file := os.path.join(extension.folder, word)):
                 _require_roots(file)
     rules = policy.rules(Origin.SYSTEM)
+    denies = sorted((rule for rule in rules if rule.effect is Effect.DENY), key=lambda deny: deny.text)
     for rule, written in zip(rules, policy.written_rules, strict=True):
-        if rule.effect is Effect.EXCEPT and not any(is_exception_to(rule, deny) for deny in rules):
+        if rule.effect is Effect.EXCEPT and not _lifts_any(rule, denies):
             raise source.error(
                 written.key_path,
                 "the system policy can only restrict, so an allow must be narrower than one of its denies. "
                 f'Add a wider deny, such as "{rule.tool}", or move this allow to a config.json.',
             )
     return replace(policy, forbidden_waivers=policy.forbidden_waivers | _relied_on(policy))
+
+
+def _lifts_any(exception: Rule, denies: list[Rule]) -> bool:
+    """`denies` are sorted by text. The one just before the exception is the likeliest, and is tried first."""
+    at = bisect(denies, exception.text, key=lambda deny: deny.text)
+    return any(is_exception_to(exception, deny) for deny in chain(denies[at - 1 : at], denies))
 
 
 def _require_roots(path: str) -> None:

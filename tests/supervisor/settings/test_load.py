@@ -142,6 +142,17 @@ def test_a_system_deny_is_final(site):
 
 
 @needs_root
+def test_an_exception_finds_its_deny_among_many_and_one_with_none_is_named(site):
+    deny = [*(f"bash:tool{n}" for n in range(30)), "bash:git push", "bash:git", "write:data/**", "net"]
+    allow = [*(f"bash:tool{n} build" for n in range(30)), "bash:git status", "edit:data/notes", "net:index.corp"]
+    set_policy(site, rules(deny=deny, allow=allow))
+    commands = "tool7 build", "tool7 publish", "git status", "git log"
+    assert [site.decide(f"bash:{each}", "--allow", "bash") for each in commands] == ["allow", "deny", "allow", "deny"]
+    set_policy(site, rules(deny=deny, allow=[*allow, "bash:tool30 build"]))
+    assert "permissions.allow[33]: the system policy can only restrict" in site.refusal()
+
+
+@needs_root
 def test_the_system_policy_forbids_levels(site):
     set_policy(site, {"forbidLevels": ["yolo"]})
     assert site.start("--auto-accept").forbidden_levels == {"yolo"}
