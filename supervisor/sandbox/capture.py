@@ -32,6 +32,7 @@ class Capture:
         self.streams = (os.open(os.devnull, os.O_RDONLY), writer, os.dup(writer))
         self._kept, self._redacted = HeadAndTail(MAX_WHOLE), redactor.stream()
         self._closed = False
+        self._readers = trio.lowlevel.ParkingLot()
 
     async def pump(self, on_output: Callable[[int, str], None]) -> None:
         """Calls `on_output` with each piece's size, and the end of its text."""
@@ -55,7 +56,12 @@ class Capture:
 
     def _keep(self, data: memoryview) -> bytes | memoryview:
         self._kept.add(kept := self._redacted.feed(data))
+        self._readers.unpark_all()
         return kept
+
+    async def await_output(self) -> None:
+        """Returns when the next piece has come."""
+        await self._readers.park()
 
     def take(self) -> bytearray:
         """The output since the last call."""

@@ -32,7 +32,7 @@ class RunningCommand:
     def __init__(self, jails: Jails, runner: Runner, clearance: Clearance[RunShell], seconds: float) -> None:
         self._jails, self._runner, self._clearance = jails, runner, clearance
         self.step, self.text, self.plan = clearance.step, clearance.request.command, runner.jail.plan
-        self.count_output = runner.count_output
+        self.count_output, self.await_output = runner.count_output, runner.await_output
         self._peeked = HeadAndTail(_MAX_PEEKED)
         self.exited: Exited | None = None  # How its shell ended, unless that was killed.
         self.ended = trio.Event()  # Set when `run_in_background` returns.

@@ -59,6 +59,12 @@ class Runner(RunnerState):
     def output(self) -> bytearray:
         return self._capture.take() if self._capture else bytearray()
 
+    async def await_output(self) -> None:
+        if self._capture:
+            await self._capture.await_output()
+        else:
+            await trio.sleep_forever()
+
     def count_output(self, size: int) -> None:
         self.step.output_size += size
         if self.step.output_size > (limit := self.jail.plan.limits.output_mb) << 20:

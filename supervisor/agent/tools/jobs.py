@@ -1,6 +1,5 @@
 """Background jobs: commands that run on after their step."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 import trio
@@ -12,7 +11,7 @@ from moh.supervisor.sandbox.command import RunningCommand
 
 MAX_RUNNING = 32
 _MAX_UNREAD = 32  # Ended jobs whose output is kept until it is read.
-LOOK_SECONDS = 0.1  # Between looks at a port or at output.
+LOOK_SECONDS = 0.1  # Between looks at a port.
 
 
 class Job:
@@ -35,28 +34,23 @@ class Job:
 
     async def wait_for(self, port: int | None, text: str | None) -> None:
         """Returns when it listens on the port and has printed the text, or has ended."""
-        if text:
-            await self._until_printed(text)
-        if port:
-            await self._until(lambda: self.command.step.serving.is_set() and listens_in_sandbox(port))
-        if not (port or text):
+        async with trio.open_nursery() as nursery:
+            if port or text:
+                nursery.start_soon(self._cancel_when_ready, nursery.cancel_scope, port, text)
             await self.command.ended.wait()
+            nursery.cancel_scope.cancel()
 
-    async def _until_printed(self, text: str) -> None:
-        recent = self.first_output
-
-        def is_printed() -> bool:
-            nonlocal recent
-            recent += self.command.peek()
-            found, recent = text in without_colours(recent), recent[-KEPT:]
-            return found
-
-        await self._until(is_printed)
-
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not (self.command.ended.is_set() or condition()):
-            with trio.move_on_after(LOOK_SECONDS):
-                await self.command.ended.wait()
+    async def _cancel_when_ready(self, waiting: trio.CancelScope, port: int | None, text: str | None) -> None:
+        if text:
+            recent = self.first_output + self.command.peek()
+            while text not in without_colours(recent):
+                await self.command.await_output()
+                recent = recent[-KEPT:] + self.command.peek()
+        if port:
+            await self.command.step.serving.wait()
+            while not listens_in_sandbox(port):  # noqa: ASYNC110 - The kernel's tables give no event.
+                await trio.sleep(LOOK_SECONDS)
+        waiting.cancel()
 
     def drop_output(self) -> None:
         if size := len(self.command.output()):

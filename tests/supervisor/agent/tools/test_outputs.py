@@ -57,6 +57,14 @@ def test_a_job_is_waited_for_until_it_prints_a_text_or_ends(place):
     assert at_start == "Job 2: running."
 
 
+def test_a_wait_sees_a_text_in_the_middle_of_a_flood(place):
+    flood = "head -c 40M /dev/zero | tr '\\0' x"
+    calls = [bash(f"(sleep 1; {flood}; echo ready; {flood}; sleep 300) &"), job("read", 1, text="ready")]
+    _, waited = outputs(place, calls, "--allow", "bash")
+    assert waited.startswith("Job 1: running.")
+    assert "ran out" not in waited
+
+
 def test_errors_in_the_gap_are_shown_with_their_lines(place):
     noise = ["cc -Werror -DNO_ERROR -c error.c", "  3 | int error;", "use std::error::Error;", "0 errors, 0 failed"]
     errors = ["a.c:3:1: error: no member", "error[E0308]: types", "a.ts(1,2): error TS2304: name", "KeyError: 'x'"]

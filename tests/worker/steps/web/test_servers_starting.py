@@ -23,3 +23,16 @@ def test_a_server_that_is_starting_is_waited_for_and_one_that_ended_is_named(net
     assert hosts_own.connections == 0
     assert "nothing is listening on port 8121 (job 1: stopped; job 2: stopped)" in gone
     assert "nothing is listening on port 8123" in never
+
+
+def test_a_wait_finds_a_later_port_of_a_job_and_ends_with_a_job_that_never_listens(net, anywhere):
+    server = "python3 -m http.server -b 127.0.0.1"
+    calls = [bash(f"({server} 8121 & until [ -e go ]; do sleep 0.02; done; {server} 8122) &")]
+    calls += [job("read", 1, port=8121), bash("touch go"), job("read", 1, port=8122)]
+    calls += [bash("sleep 0.3; exit 3", background=True), job("read", 2, port=8123, wait=600)]
+    calls += [bash("sleep 0.3 &"), job("read", 3, port=8123, wait=600)]
+    _, first, _, second, _, failed, _, ended = in_turn(anywhere, calls, "--allow", "bash")
+    assert first.endswith("[Port 8121 is listening.]")
+    assert second.endswith("[Port 8122 is listening.]")
+    assert failed == "Job 2: exited with code 3."
+    assert ended == "Job 3: exited with code 0."
