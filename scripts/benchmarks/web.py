@@ -7,18 +7,21 @@ import threading
 import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import cycle
 from pathlib import Path
 from urllib.request import urlopen
 
 from html_to_markdown import convert
 from playwright.sync_api import sync_playwright
 
-from scripts.benchmarks.harness import milliseconds
+from scripts.benchmarks.harness import milliseconds, now
 from scripts.benchmarks.report import Row, times, under
 from tests.worker.steps.web.conversation import Conversation
 
 DOCS = Path("/usr/share/doc/python3/html/library")  # From the package python3-doc.
-FORM = "<input aria-label=Name><button onclick='this.dataset.n++'>Go</button>" + "<p>Text <a href=#>link</a></p>" * 100
+PARAGRAPH = "<p>Text <a href=#>link</a></p>"
+FORM = "<input aria-label=Name><button onclick='this.dataset.n++'>Go</button>" + PARAGRAPH * 100
+LINKS = "[...document.links].map(link => link.text)"
 ROUNDS = 40
 
 
@@ -55,11 +58,14 @@ def _out_of_step(work):
     return work()
 
 
+def _row(bench, what, ours, theirs):
+    ms = bench.in_turns({"moh": partial(_out_of_step, ours), "bare": partial(_out_of_step, theirs)}, ROUNDS)
+    return Row(f"browser, {what}", ms["moh"], "Playwright", ms["bare"], times(1.2))
+
+
 def _browsing(bench, moh, site, page):
     def row(verb, bare, **arguments):
-        contenders = {"moh": lambda: moh.do(verb, **arguments).durationMs, "bare": partial(milliseconds, bare)}
-        ms = bench.in_turns({name: partial(_out_of_step, each) for name, each in contenders.items()}, ROUNDS)
-        return Row(f"browser, {verb}", ms["moh"], "Playwright", ms["bare"], times(1.2))
+        return _row(bench, verb, lambda: moh.do(verb, **arguments).durationMs, partial(milliseconds, bare))
 
     url = f"{site}/form.html"
     yield row("navigate", partial(page.goto, url), url=url)
@@ -73,6 +79,38 @@ def _browsing(bench, moh, site, page):
     yield row("type", partial(page.locator(f"aria-ref={theirs}").fill, "Ada"), ref=ours, text="Ada")
 
 
+def _resizing_and_evaluating(bench, moh, site, page, paragraphs):
+    url = f"{site}/{moh.place.write(f'page{paragraphs}.html', PARAGRAPH * paragraphs).name}"
+    moh.do("navigate", url=url)
+    page.goto(url)
+    our_widths, their_widths = cycle((400, 1280)), cycle((400, 1280))
+
+    def our_resize():
+        ms = moh.do("resize", width=(width := next(our_widths)), height=720).durationMs
+        assert moh.do("evaluate", script="innerWidth").output.endswith(f"\n{width}")
+        return ms
+
+    def their_resize():
+        size = {"width": next(their_widths), "height": 720}
+        ms = milliseconds(partial(page.set_viewport_size, size))
+        assert page.evaluate("innerWidth") == size["width"]
+        return ms
+
+    def our_evaluate():
+        result = moh.do("evaluate", script=LINKS)
+        assert result.output.count("link") == paragraphs, result.output
+        return result.durationMs
+
+    def their_evaluate():
+        began, links = now(), page.evaluate(LINKS)
+        ms = now() - began
+        assert links == ["link"] * paragraphs
+        return ms
+
+    yield _row(bench, f"resize, {paragraphs:,} paragraphs", our_resize, their_resize)
+    yield _row(bench, f"evaluate, {paragraphs:,} links", our_evaluate, their_evaluate)
+
+
 def measure(bench):
     place = bench.place()
     place.write("form.html", FORM)
@@ -82,5 +120,7 @@ def measure(bench):
         with Conversation(place, *flags) as moh, sync_playwright() as playwright:
             yield from _fetching(bench, moh, site)
             bare = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
-            yield from _browsing(bench, moh, site, bare.new_page())
+            yield from _browsing(bench, moh, site, page := bare.new_page())
+            for paragraphs in (100, 1000):
+                yield from _resizing_and_evaluating(bench, moh, site, page, paragraphs)
         server.shutdown()

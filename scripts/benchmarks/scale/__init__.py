@@ -5,10 +5,22 @@ A feature is listed with its usual size. Its function prepares a place, and retu
 """
 
 from scripts.benchmarks.report import Row, times
-from scripts.benchmarks.scale import commands, going_back, long_conversations, servers, turns
+from scripts.benchmarks.scale import (
+    cleaning,
+    commands,
+    directing,
+    going_back,
+    jobs,
+    long_conversations,
+    permissions,
+    protected,
+    servers,
+    turns,
+)
 from scripts.benchmarks.scale.clients import KEY
 
-FEATURES = turns.FEATURES | servers.FEATURES | going_back.FEATURES | long_conversations.FEATURES | commands.FEATURES
+_MODULES = turns, directing, jobs, servers, permissions, protected, going_back, long_conversations, commands, cleaning
+FEATURES = {what: feature for module in _MODULES for what, feature in module.FEATURES.items()}
 
 
 def measure(bench):

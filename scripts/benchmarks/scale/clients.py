@@ -4,6 +4,7 @@ import json
 import os
 from contextlib import closing, contextmanager
 
+from moh.supervisor.clients.interface.typing_filter import SETTLE
 from scripts.benchmarks import interface
 from scripts.benchmarks.harness import now, run
 from tests.supervisor.clients.acp.editor import Editor
@@ -29,17 +30,25 @@ class TrustingEditor(Editor):
         self.call("session/load", sessionId=conversation, cwd=str(self.place.project), mcpServers=[])
 
 
-def _flags(resume):
-    return [*ALLOW, f"--resume={resume}"] if resume else ALLOW
+@contextmanager
+def started(place, *flags):
+    """The interface, once it takes keys."""
+    with closing(Terminal(place, place.argv(*flags))) as terminal:
+        interface.wait_for(terminal, "sandboxed")
+        yield terminal
 
 
-def _through_run(place, message, resume=None):
-    return run(place, MOH, "run", *_flags(resume), message, says=END).ms
+def _flags(resume, allow=ALLOW):
+    return [*allow, f"--resume={resume}"] if resume else allow
 
 
-def _through_acp(place, message, resume=None):
+def _through_run(place, message, resume=None, allow=ALLOW):
+    return run(place, MOH, "run", *_flags(resume, allow), message, says=END).ms
+
+
+def _through_acp(place, message, resume=None, allow=ALLOW):
     began = now()
-    with closing(TrustingEditor(place, *ALLOW)) as editor:
+    with closing(TrustingEditor(place, *allow)) as editor:
         if resume:
             editor.load(resume)
         else:
@@ -48,9 +57,9 @@ def _through_acp(place, message, resume=None):
         return now() - began
 
 
-def _through_interface(place, message, resume=None):
+def _through_interface(place, message, resume=None, allow=ALLOW):
     began = now()
-    with closing(Terminal(place, place.argv(*_flags(resume)))) as terminal:
+    with closing(Terminal(place, place.argv(*_flags(resume, allow)))) as terminal:
         interface.wait_for(terminal, "Normal")
         enter(terminal, message, END)
         return now() - began
@@ -75,6 +84,15 @@ def enter(terminal, line, shows):
     return now() - began
 
 
+def answer(terminal, key, shows):
+    """The time from the key at a question that is drawn, less the pause that tells an answer from typing."""
+    interface.drain(terminal, 1)  # A new question takes no key.
+    began = now()
+    terminal.send(key)
+    interface.wait_for(terminal, shows)
+    return now() - began - 1000 * SETTLE
+
+
 def subcommands(place, says):
     """`says` has what each command must print."""
     return {f"`moh {words}`": run(place, MOH, *words.split(), says=text).ms for words, text in says.items()}
@@ -84,3 +102,10 @@ def logged(place, kind):
     """The events of this type in the latest log."""
     log = max((place.moh_home / "state").rglob("*.jsonl"), key=os.path.getmtime)
     return [event for event in map(json.loads, log.read_bytes().splitlines()) if event["type"] == kind]
+
+
+def succeeded(place, count):
+    """The results in the latest log, which must be so many and all good."""
+    results = logged(place, "tool_result")
+    assert [result["status"] for result in results] == ["ok"] * count, str(results)[-1000:]
+    return results

@@ -9,7 +9,7 @@ from PIL import Image
 from scripts.benchmarks import conversations, projects
 from scripts.benchmarks.harness import run
 from scripts.benchmarks.model import ScriptedModel
-from scripts.benchmarks.scale.clients import CLIENTS, END, logged
+from scripts.benchmarks.scale.clients import ALLOW, CLIENTS, END, succeeded
 from tests.support import MOH, call
 
 LINE = "src/package/module.py:120: a line of a build's output, 64 bytes\n"
@@ -21,21 +21,23 @@ class Turn(NamedTuple):
     replies: list
     results: int  # How many calls must succeed.
     message: str = "go"
+    allow: tuple = ALLOW
+    says: str = ""  # What some result must hold.
 
 
 def timed(place, turn):
     place.record(*turn.replies, {"text": END})
 
     def checked(client):
-        ms = client(place, turn.message)
-        results = logged(place, "tool_result")
-        assert [result["status"] for result in results] == ["ok"] * turn.results, str(results)[-1000:]
+        ms = client(place, turn.message, allow=turn.allow)
+        printed = "".join(result["output"] for result in succeeded(place, turn.results))
+        assert turn.says in printed and "ran out after" not in printed, printed[-1000:]
         return ms
 
     return lambda: {name: checked(client) for name, client in CLIENTS.items()}
 
 
-def _together(*replies):
+def together(*replies):
     return {"calls": [reply["calls"][0] for reply in replies]}
 
 
@@ -54,7 +56,7 @@ def _instructions(place, count):
     for n in range(count):
         place.write(f"part{n}/AGENTS.md", LINE * 10)
         place.write(f"part{n}/file", LINE)
-    return Turn([_together(*(call("read", path=f"part{n}/file") for n in range(count)))], count)
+    return Turn([together(*(call("read", path=f"part{n}/file") for n in range(count)))], count)
 
 
 def _image(suffix, place, megapixels):
@@ -88,7 +90,7 @@ def _changes(place, count):
 def _subagents(place, count):
     tasks = [call("task", description="look", prompt=f"part {n}.") for n in range(count)]
     work = [*[call("bash", command="ls")] * 5, {"text": "Nothing."}]
-    return Turn([_together(*tasks), *({**r, "match": f"part {n}."} for n in range(count) for r in work)], 6 * count)
+    return Turn([together(*tasks), *({**r, "match": f"part {n}."} for n in range(count) for r in work)], 6 * count)
 
 
 def _todo(place, count):
