@@ -26,6 +26,15 @@ def git_dir_of(path: str, known: Sequence[str]) -> str | None:
     return min(found, key=len, default=None)
 
 
+def is_repository(folder: str, coming: str = "") -> bool:
+    """As git decides it, by the folder's entries. `coming` is one that is about to be made, in lower case."""
+
+    def has(name: str) -> bool:
+        return name.lower() == coming or os.path.lexists(f"{folder}/{name}")
+
+    return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
+
+
 def is_object(path: str, git_dir: str) -> bool:
     return bool(_OBJECT.match(path, len(git_dir)))
 

@@ -72,6 +72,7 @@ class Reversal:
         steps, log = self._source.steps[::-1], self._recorder.log
         self._source.keep_findings()
         self._so_far.keep_findings()
+        self._source.notice_bare_repositories(edit.path for edit in self._source.edits)
         for begun in self._so_far.begun:
             if isinstance(begun, Unlocked):
                 _lock_again(begun)
@@ -220,7 +221,7 @@ class Reversal:
 
     def _remove(self, path: str, way: str, status: os.stat_result | None) -> None:
         is_folder = status and stat.S_ISDIR(status.st_mode)
-        if is_folder and os.listdir(way):
+        if is_folder and os.access(way, os.R_OK) and os.listdir(way):
             if path in self._left_below:
                 return
             raise _Leave("it holds files that moh did not make")
@@ -331,6 +332,7 @@ class Reversal:
 
     def _staying_behind(self, folder: str, changed: list[str]) -> Iterator[str]:
         """A git folder is never split. New objects and a new index go along, and any other change stops the move."""
+        self._source.notice_bare_repositories(folder + name for name in changed)
         for name in changed:
             git_dir = self._source.git_dir_of(path := folder + name)
             if not (git_dir and within(git_dir, folder)):

@@ -367,3 +367,9 @@ def test_a_device_file_is_named_and_does_not_come_back_as_a_pipe(place):
     change(place, "rm null")
     assert "device file" in reverse(place, "undo", code=1)
     assert not (place.project / "null").exists()
+
+
+def test_a_new_folder_that_cannot_be_listed_goes(place):
+    change(place, "mkdir -m 0 closed")
+    reverse(place, "undo")
+    assert not (place.project / "closed").exists()

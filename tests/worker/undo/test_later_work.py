@@ -15,6 +15,7 @@ TWO_COMMITS = "for n in 1 2; do echo $n >a; git add a; git commit -qm $n; done"
 SUBMODULE = "git clone -q . ../outside/s; git -c protocol.file.allow=always submodule -q add $PWD/../outside/s sm"
 NEW_REPOSITORY = "git init -q sub; cd sub; echo 1 >f; git add f; git commit -qm x"
 COMMIT_IN_OTHER = "cd other; echo 2 >f; git commit -qam y"
+BARE_COPY = "git clone -q --bare --no-hardlinks sub r.git"
 GIT_LEFT = "git's state has changed since"
 
 
@@ -93,6 +94,28 @@ def test_a_renamed_repository_that_the_person_has_used_stays_whole(place):
     before = snapshot(place.project)
     assert "holds a repository whose state has changed" in reverse(place, "undo", code=1)
     assert snapshot(place.project) == before
+
+
+@pytest.mark.parametrize(
+    "start, command, name",
+    [
+        (BARE_COPY, "mv r.git other.git", "other.git"),
+        (BARE_COPY, "cd sub; echo 2 >f; git commit -qam moh; git push -q ../r.git HEAD:refs/heads/moh", "r.git"),
+        ("", BARE_COPY, "r.git"),
+    ],
+    ids=["renamed", "pushed to", "new"],
+)
+def test_a_bare_repository_keeps_what_the_person_has_pushed(place, start, command, name):
+    place.host(f"({NEW_REPOSITORY}); {start}")
+    change(place, command, "--yolo")
+    place.host(f"cd sub; git commit -q --allow-empty -m mine; git push -q ../{name} main")
+    reverse(place, "undo", code=1)
+    assert place.host(f"cd {name}; git fsck --no-dangling; git log -1 --format=%s main") == "mine\n"
+
+
+def test_a_new_bare_repository_that_nobody_has_used_goes(place):
+    place.host(NEW_REPOSITORY)
+    round_trip(place, BARE_COPY, "--yolo")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import stat
 from moh.policy import gitconfig
 from moh.policy.access import File, FilePolicy, Use, arms_nested
 from moh.worker.process.trees import tree
+from moh.worker.record.git import is_repository
 from moh.worker.record.states import has_writer
 
 _MARKS = ("head", "objects", "refs", "commondir")
@@ -28,7 +29,7 @@ def would_arm(policy: FilePolicy, use: Use, file: File) -> bool:
     is_new_mark = name.lower() in _MARKS and use not in (Use.READ, Use.REMOVE, Use.ALTER)
     if is_new_mark and _rivals_dot_git(policy, use, folder, name):
         return True
-    completes = is_new_mark and _is_repository(folder, name.lower()) and policy.guards_bare(folder)
+    completes = is_new_mark and is_repository(folder, name.lower()) and policy.guards_bare(folder)
     if completes and (name.lower() == "commondir" or _is_armed(folder)):
         return True
     if use in (Use.READ, Use.REROUTE) or not (folder := holding(policy, file.path) or ""):
@@ -42,29 +43,20 @@ def _rivals_dot_git(policy: FilePolicy, use: Use, folder: str, name: str) -> boo
     if not (policy.fence.git_obeys(dot_git.path) and policy.denial(Use.REMOVE, dot_git)):
         return False
     is_head = name == "HEAD" and use is not Use.MAKE_FOLDER
-    return (is_head or _is_repository(folder, name.lower())) and f"{folder}/{name}" not in policy.bounds.granted
+    return (is_head or is_repository(folder, name.lower())) and f"{folder}/{name}" not in policy.bounds.granted
 
 
 def holding(policy: FilePolicy, path: str) -> str | None:
     """The bare repository whose configuration or hook this is."""
     for found in _OBEYED.finditer(path):
-        if _is_repository(folder := path[: found.start()]) and policy.guards_bare(folder):
+        if is_repository(folder := path[: found.start()]) and policy.guards_bare(folder):
             return folder
     return None
 
 
 def is_head_of_armed(path: str) -> bool:
     folder, _, name = path.rpartition("/")
-    return name.lower() == "head" and _is_repository(folder) and _is_armed(folder)
-
-
-def _is_repository(folder: str, coming: str = "") -> bool:
-    """As git decides it, with the entry that is about to be made."""
-
-    def has(name: str) -> bool:
-        return name.lower() == coming or os.path.lexists(f"{folder}/{name}")
-
-    return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
+    return name.lower() == "head" and is_repository(folder) and _is_armed(folder)
 
 
 def _is_armed(folder: str) -> bool:
