@@ -61,7 +61,10 @@ class Fence(Struct, frozen=True):
         return Zone.OUTSIDE
 
     def protects(self, path: str) -> bool:
-        """Whether a file tool's write to this path is asked about every time."""
+        """Whether a file tool's write to this path is asked about every time.
+
+        Outside git's folders, each name that it looks for must also match `obeyed.TELLING_NAMES`.
+        """
         if self.git_obeys(path) or self.settings_root(path) or self.is_rebase_file(path):
             return True
         in_project = within(path, self.project)

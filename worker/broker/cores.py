@@ -26,7 +26,7 @@ class Cores:
         self._caller, self._threads = 0, os.open("/proc/self/task", os.O_PATH)
 
     def tick(self) -> None:
-        """Call it between calls, so that the scheduler gets this thread back."""
+        """Call it as each call arrives. This thread is held for a few milliseconds, and may then use any core again."""
         if self._here and time.monotonic() >= self._next_look:
             self._here = None
             use_all_cores()

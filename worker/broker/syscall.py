@@ -22,10 +22,9 @@ _RECV, _SEND, _ADDFD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x4008210
 _ID_VALID = 0x40082102
 _NOTIFICATION, _RESPONSE, _NEW_FD = struct.Struct("QI4xi12x6Q"), struct.Struct("QqiI"), struct.Struct("Q4I")
 _BLANK = bytes(_NOTIFICATION.size)
-_SETFD = 1
+_SETFD, _SETFD_AND_SEND = 1, 2
 PATH_MAX = 4096
 _USUAL_TEXT = 256  # Bytes that are read at a time.
-_MAX_OPEN_STATUSES = 16
 
 
 class Disposition(Enum):
@@ -73,7 +72,7 @@ def _open_status(pid: int) -> int:
 
 
 def _field(status: int, name: bytes) -> bytes:
-    return os.pread(status, 400, 0).partition(b"\n%s:\t" % name)[2].partition(b"\n")[0]
+    return os.pread(status, 512, 0).partition(b"\n%s:\t" % name)[2].partition(b"\n")[0]
 
 
 class Listener:
@@ -82,23 +81,23 @@ class Listener:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self.memory = kernel.MemoryReader()
-        self._statuses: dict[int, int] = {}  # The open status files of the threads that have lately made files.
+        self._status = 0, _open_status(os.getpid())  # A thread, and its open status file.
         self.cores: Cores | None = None
         with suppress(OSError):  # From Linux 6.6: caller and broker take turns on one core, which is faster.
             fcntl.ioctl(fd, _SET_FLAGS, 1)
             self.cores = Cores()
 
     def umask_of(self, pid: int) -> int:
-        """For handlers, which run one at a time."""
-        if pid in self._statuses:
+        """For handlers, which run one at a time. One thread usually makes many files, so its status stays open."""
+        latest, status = self._status
+        if pid == latest:
             try:
-                return int(_field(self._statuses[pid], b"Umask"), 8)
+                return int(_field(status, b"Umask"), 8)
             except ProcessLookupError:  # That thread has ended, and this one has its number.
-                os.close(self._statuses.pop(pid))
-        if len(self._statuses) == _MAX_OPEN_STATUSES:
-            os.close(self._statuses.pop(next(iter(self._statuses))))
-        self._statuses[pid] = status = _open_status(pid)
-        return int(_field(status, b"Umask"), 8)
+                pass
+        self._status = pid, _open_status(pid)
+        os.close(status)
+        return int(_field(self._status[1], b"Umask"), 8)
 
     def receive(self) -> "Syscall":
         while True:
@@ -217,9 +216,18 @@ class Syscall(Struct, eq=False, gc=False):
             if own:
                 Cores.release(self.pid, own)
 
-    def give(self, fd: int, flags: int) -> int:
-        """Like `add`, and closes it here before the caller runs on: a file open for writing cannot be executed."""
+    def give(self, fd: int, flags: int) -> Result:
+        """Makes this descriptor the call's result, and closes it here."""
         try:
+            # In one step where the kernel is old: before 5.19, a signal between two would leave the caller a stray
+            # descriptor. But it must not run on while a copy is open here for writing, or execve gives ETXTBSY.
+            if not (self._listener.cores or flags & os.O_ACCMODE):
+                try:
+                    self._add(fd, _SETFD_AND_SEND, 0, flags)
+                    return Disposition.ANSWERED
+                except OSError as error:
+                    if error.errno != errno.EINVAL:  # Before Linux 5.14.
+                        raise
             return self.add(fd, flags)
         finally:
             os.close(fd)

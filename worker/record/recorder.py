@@ -139,9 +139,9 @@ class Recorder:
                 self._settle(tracked, gone=how is How.REMOVE, only_metadata=how is How.ALTER and not earlier)
 
     def making(self, path: str, owner: Owner, make: Make[T]) -> T:
-        """Does the work of `changing` in fewer steps, for a new file or folder. A file is taken to be open."""
+        """Does the work of `changing` in fewer steps, for a name that is new. A regular file is taken to be open."""
         with self.lock:
-            self._continued(path, None)
+            self._continued(path, None)  # Ends any earlier change under this name.
             tracked = self._save(path, path, None, How.OPEN, owner)
             try:
                 result, status = make()
