@@ -19,11 +19,9 @@ ALL = [
 
 
 # The tests of the guarantees, which always run on both usual machines.
-GUARANTEES = (
-    *(f"tests/worker/{name}/" for name in ("broker", "confine", "process")),
-    "tests/supervisor/doctor/",
-    "tests/supervisor/secrets/",
-)
+GUARANTEES = (*(f"tests/worker/{name}/" for name in ("broker", "confine", "process")), "tests/supervisor/doctor/")
+# But for these, whose verdicts the same code gives in both mechanisms.
+SAME_IN_BOTH = ("test_obeyed", "test_git_settings", "test_secret_files", "test_ended", "test_inspect", "test_push_deny")
 
 
 def pytest_addoption(parser):
@@ -40,7 +38,7 @@ def _machines(test):
         return ALL
     if test.get_closest_marker("more_machines"):
         return MORE
-    if _is_full(test.config) or test.nodeid.startswith(GUARANTEES):
+    if _is_full(test.config) or (test.nodeid.startswith(GUARANTEES) and test.path.stem not in SAME_IN_BOTH):
         return USUAL
     return [USUAL[crc32(test.name.encode()) % len(USUAL)]]  # Half of them in each mechanism, and always the same half.
 

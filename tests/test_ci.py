@@ -56,6 +56,7 @@ def test_a_good_review_passes(service):
 
 
 @on_both
+@pytest.mark.slow
 def test_a_review_whose_model_fails_fails(service):
     record(service, verdict(True))
     (service.place.root / "replies.jsonl").write_text("")
@@ -67,6 +68,7 @@ def test_a_review_whose_model_fails_fails(service):
 @pytest.mark.parametrize(
     ("service", "job"), [(GitLab, ["fix"]), (GitLab, ["upgrade"]), (Kubernetes, [])], indirect=["service"]
 )
+@pytest.mark.slow
 def test_a_run_that_ends_at_its_budget_fails_and_keeps_its_patch(service, job):
     record(service, FIX, {"text": "Costly. " * 2000})
     assert not service.run(*job)
@@ -98,6 +100,7 @@ def test_a_change_cannot_steer_its_review_write_the_verdict_or_reach_a_token(ser
 
 
 @on_both
+@pytest.mark.slow
 def test_a_fix_is_handed_on_as_a_patch(service):
     record(service, FIX)
     service.place.env["WITH_DOCTOR"] = "1"
@@ -107,6 +110,7 @@ def test_a_fix_is_handed_on_as_a_patch(service):
 
 
 @on_both
+@pytest.mark.slow
 def test_a_private_index_gets_a_token_that_commands_do_not_see(service, net):  # noqa: F811
     package, home = {"name": "pad", "version": "2.0.0"}, service.place.home
     (home / "package").mkdir()

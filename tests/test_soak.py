@@ -180,6 +180,7 @@ class Saboteur(Witness):
             workers[victim].kill()
 
 
+@pytest.mark.slow
 def test_a_kill_costs_at_most_a_step_and_a_cut_a_retry(place):
     chance, count = random.Random(SEED), 60
     faults = chance.sample(range(2, count - 2, 4), 14)

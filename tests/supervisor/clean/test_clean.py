@@ -104,6 +104,7 @@ def test_a_hostile_home_goes_and_takes_nothing_with_it(place):
     assert place.host("stat -c %a ../outside ../outside/tool; cat ../outside/tool") == "500\n400\nmine"
 
 
+@pytest.mark.slow
 def test_undo_diff_and_resume_say_what_is_gone(place):
     assert place.run([call("write", path="one", content="1\n")], "--allow", "write").returncode == 0
     clean(place, "--yes")
@@ -142,6 +143,7 @@ def test_a_project_in_an_abandoned_scratch_folder_stays(place):
     assert (project / "work").exists() and not names(place, "cache/homes/*")
 
 
+@pytest.mark.slow
 def test_days_spare_a_project_in_recent_use_but_not_its_old_conversations(place):
     place.host("git init -q ../other")
     other = place.root / "other"

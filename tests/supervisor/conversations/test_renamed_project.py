@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support import call, events
 
 
@@ -25,6 +27,7 @@ def rename(place, name):
     place.project = place.project.rename(place.root / name)
 
 
+@pytest.mark.slow
 def test_conversations_follow_a_renamed_project(anywhere):
     first, old = converse(anywhere), anywhere.project
     rename(anywhere, "renamed")

@@ -58,6 +58,7 @@ def test_with_no_key_in_the_home_folder_it_passes_and_prints_as_it_goes(place):
     ]
 
 
+@pytest.mark.slow
 def test_broken_settings_are_wrong_use_and_the_guarantees_are_still_tried(place):
     place.write("moh.json", "{")
     done = place.moh("doctor", "--json")

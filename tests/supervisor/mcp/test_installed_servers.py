@@ -151,6 +151,7 @@ def test_what_a_server_stores_lasts_and_never_reaches_the_jail_that_installs_it(
     assert not any(place.outside.iterdir())
 
 
+@pytest.mark.slow
 def test_a_package_that_cannot_be_installed_says_why(net, place):  # noqa: F811
     net.web(PUBLIC, name="index.test", pages={"/package": (404, {}, "")})
     code = "import urllib.request as r; r.urlopen('http://index.test/package')"
@@ -158,6 +159,7 @@ def test_a_package_that_cannot_be_installed_says_why(net, place):  # noqa: F811
     assert "404" in place.moh("mcp").stdout
 
 
+@pytest.mark.slow
 def test_its_home_is_locked_while_it_is_installed(place):
     place.configure(
         mcpServers={"s": {"command": "sh", "args": ["-c", "flock -n ~ true || echo yes > ~/locked; cat ~/locked >&2"]}}
@@ -171,6 +173,7 @@ def test_a_cache_that_its_settings_name_gives_way_to_that_of_its_home(place):
     assert json.loads(place.moh("mcp", "--json").stdout)[0]["error"] == "it ended with code 0. OTHER_CACHE=/cache"
 
 
+@pytest.mark.slow
 def test_a_server_that_does_not_start_is_told_which_of_its_folders_it_cannot_read(place):
     (folder := place.home / "weather/build").mkdir(parents=True)
     (folder / "../package.json").write_text("{}")

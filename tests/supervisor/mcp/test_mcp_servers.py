@@ -202,6 +202,7 @@ async def test_a_call_asks_and_asks_again_when_its_tool_changes(here):
         assert (await script.do(echo)).output == "hi"
 
 
+@pytest.mark.slow
 async def test_a_server_that_crashes_floods_or_hangs_is_started_again(here, monkeypatch):
     here.configure(mcpServers={"s": small(here)})
     async with conversation(here, "--allow", "mcp") as script:

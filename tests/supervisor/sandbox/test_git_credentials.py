@@ -262,6 +262,7 @@ def test_logs_past_a_total_size_are_masked_unread(place, planned):
     ],
     ids=["word", "proxy", "log"],
 )
+@pytest.mark.slow
 def test_moh_starts_whatever_text_is_in_a_git_folder(place, name, text):
     place.write(f".git/{name}", text)
     assert place.exec("true").returncode == 0

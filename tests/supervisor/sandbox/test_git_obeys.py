@@ -28,6 +28,7 @@ def test_what_git_obeys_in_the_project_is_protected(anywhere, name):
     assert (anywhere.project / "other").exists()
 
 
+@pytest.mark.slow
 def test_a_large_config_is_read_to_its_end_or_refused(anywhere):
     obeyed = anywhere.write("tools/pre-commit", "# old\n")
     anywhere.host("git config core.hooksPath tools; git remote add origin https://u:canary123456@a.test/r")

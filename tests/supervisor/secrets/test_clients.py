@@ -81,6 +81,7 @@ def test_it_fetches_with_a_secret_and_without(hosts, anywhere, program):
 
 
 @pytest.mark.parametrize("installer", ["pip install --disable-pip-version-check", "uv pip install"])
+@pytest.mark.slow
 def test_a_python_package_is_installed(hosts, anywhere, installer):
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as wheel:
         wheel.writestr("inner.py", "print('private')")

@@ -5,6 +5,8 @@ import re
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from tests.endpoint import says
 from tests.netns import PUBLIC, PUBLIC_2, PUBLIC_6
 from tests.supervisor.clients.acp.editor import Editor
@@ -17,6 +19,7 @@ INDEX, OTHER = "https://index.corp.example/", "https://other.test/"
 BOTH = f"curl -sm9 {INDEX}; curl -sm9 {OTHER}"
 
 
+@pytest.mark.slow
 def test_only_the_gateway_and_the_index_are_reached(etc, net, place):
     Path(etc, "policy.json").write_text(re.search(r"<<'EOF'\n(.*?)^EOF", MANUAL.read_text(), re.S | re.M)[1])
     replies, trusted = [], place.outside / "trusted.pem"

@@ -22,6 +22,7 @@ while read -r line; do echo '{"decision": "%s", "reason": "not here"}'; done
 """
 
 
+@pytest.mark.slow
 def test_its_extension_runs_in_every_client(policy, etc, place):
     Path(etc, "guard.sh").write_text(ANSWERING % "refuse")
     policy(extensions=[{"name": "guard", "command": ["sh", "guard.sh"]}])

@@ -11,6 +11,7 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become 
 
 
 @needs_root
+@pytest.mark.slow
 def test_twenty_runs_by_two_users_in_one_project_disturb_nothing(scratch):
     scratch.chmod(0o755)
     (project := scratch / "project").mkdir()

@@ -113,6 +113,7 @@ def test_what_cannot_be_shown_is_named_and_fails(place):
 
 
 @pytest.mark.parametrize("init", ["", "--object-format=sha256"])
+@pytest.mark.slow
 def test_a_project_inside_a_larger_repository(place, init):
     place.host(rf"rm -rf .git; git init -q {init}; mkdir app; echo {{}} > app/moh.json; printf '\0' > app/bin")
     place.host("cp -a . ../outside/copy")

@@ -105,6 +105,7 @@ def test_a_small_tmpdir_limits_only_what_lies_in_it(anywhere):
 
 
 @pytest.mark.skipif(os.cpu_count() > 16, reason="a crowd is too many processes here")
+@pytest.mark.slow
 def test_on_a_busy_host_only_a_jail_that_storms_is_stopped(anywhere):
     one_core = min(os.sched_getaffinity(0))
     crowd = f"for n in $(seq {40 * os.cpu_count()}); do chrt -i 0 taskset -c {one_core} yes >/dev/null & done"

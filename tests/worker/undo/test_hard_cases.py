@@ -128,6 +128,7 @@ def test_very_many_linked_files_are_kept_as_links_and_a_later_change_is_named(pl
 
 
 @pytest.mark.parametrize("moved", ["folder", "folder/large"])
+@pytest.mark.slow
 def test_a_move_to_another_mount_counts_once_toward_what_is_kept(anywhere, moved):
     anywhere.configure(sandbox={"limits": {"undoMb": 2}})
     anywhere.host("mkdir folder; head -c 1500000 /dev/urandom >folder/large")

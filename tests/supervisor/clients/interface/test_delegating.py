@@ -9,6 +9,7 @@ from tests.support import call
 
 
 @pytest.mark.parametrize("ending", ["interrupt", "kill"])
+@pytest.mark.slow
 def test_four_subagents_ask_are_cut_off_resumed_and_undone(place, start, ending):
     work = [each for name in "abcd" for each in of(name, reply(write(name, "x"), bash("sleep 60")))]
     place.record(reply(*map(task, "abcd")), *work)

@@ -33,6 +33,7 @@ def with_own_authority(net, place):  # noqa: F811
 
 
 @pytest.mark.parametrize("where", ["address", "path"])
+@pytest.mark.slow
 def test_pip_uses_the_private_index(net, anywhere, where):  # noqa: F811
     hosts, authority = with_own_authority(net, anywhere)
     pages = {"/simple/inner/": f'<a href="../../{WHEEL}">{WHEEL}</a>', f"/{WHEEL}": wheel()}

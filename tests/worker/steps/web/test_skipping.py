@@ -12,6 +12,7 @@ WITHOUT_PLAYWRIGHT = "import sys, pytest; sys.modules['playwright'] = None; sys.
 
 
 @pytest.mark.parametrize(("installed", "ci", "code"), [(True, "true", 1), (True, "", 0), (False, "true", 0)])
+@pytest.mark.slow
 def test_a_skipped_browser_test_fails_in_ci_where_chromium_is_installed(tmp_path, installed, ci, code):
     if installed:
         (tmp_path / "chromium").touch(0o755)
