@@ -8,10 +8,11 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from moh.worker.broker.files import objects
 
-_MAX_COMMITS = 3000
+_MAX_COMMITS, _MAX_LISTINGS = 3000, 16
 _MAX_SECONDS = 2  # No other call is handled meanwhile.
 _FOLDER, _FILES, _LINKS = b"40000", (b"100644", b"100755"), (b"120000",)
 
@@ -21,6 +22,7 @@ class CommittedFiles:
         self._git_dirs, self._tips = git_dirs, tips
         self._commits: dict[bytes, dict[bytes, list[bytes]]] = {}
         self._entries: dict[tuple[bytes, bytes], tuple[bytes, bytes]] = {}
+        self._listing = lru_cache(_MAX_LISTINGS)(self._read_listing)  # A checkout asks about each file of a folder.
 
     def has(self, path: bytes, content: bytes, *, is_link: bool = False) -> bool:
         """Whether a commit has a file with this content at this path, which begins with no slash."""
@@ -64,7 +66,9 @@ class CommittedFiles:
     def _entry(self, tree: bytes, part: bytes) -> tuple[bytes, bytes]:
         """Its mode and its object's name. Both are empty if the tree has no such entry."""
         if (tree, part) not in self._entries:
-            entries = re.findall(rb"(?s)(\d+) ([^\0]+)\0(.{%d})" % len(tree), objects.read(self._git_dirs, tree)[1])
-            found = ((mode, name) for mode, called, name in entries if called == part)
-            self._entries[tree, part] = next(found, (b"", b""))
+            self._entries[tree, part] = self._listing(tree).get(part, (b"", b""))
         return self._entries[tree, part]
+
+    def _read_listing(self, tree: bytes) -> dict[bytes, tuple[bytes, bytes]]:
+        entries = re.findall(rb"(?s)(\d+) ([^\0]+)\0(.{%d})" % len(tree), objects.read(self._git_dirs, tree)[1])
+        return {called: (mode, name) for mode, called, name in reversed(entries)}
