@@ -22,7 +22,7 @@ _RECV, _SEND, _ADDFD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x4008210
 _ID_VALID = 0x40082102
 _NOTIFICATION, _RESPONSE, _NEW_FD = struct.Struct("QI4xi12x6Q"), struct.Struct("QqiI"), struct.Struct("Q4I")
 _BLANK = bytes(_NOTIFICATION.size)
-_SETFD, _SETFD_AND_SEND = 1, 2
+_SETFD = 1
 PATH_MAX = 4096
 _USUAL_TEXT = 256  # Bytes that are read at a time.
 
@@ -216,18 +216,13 @@ class Syscall(Struct, eq=False, gc=False):
             if own:
                 Cores.release(self.pid, own)
 
-    def give(self, fd: int, flags: int) -> Result:
-        """Makes this descriptor the call's result, and closes it here."""
+    def give(self, fd: int, flags: int) -> int:
+        """Like `add`, and closes it here before the caller runs on.
+
+        The kernel could add it and answer in one step. But the copy here would then outlive the caller's close, and
+        keep its `flock`, or keep a file that it wrote from being executed.
+        """
         try:
-            # In one step where the kernel is old: before 5.19, a signal between two would leave the caller a stray
-            # descriptor. But it must not run on while a copy is open here for writing, or execve gives ETXTBSY.
-            if not (self._listener.cores or flags & os.O_ACCMODE):
-                try:
-                    self._add(fd, _SETFD_AND_SEND, 0, flags)
-                    return Disposition.ANSWERED
-                except OSError as error:
-                    if error.errno != errno.EINVAL:  # Before Linux 5.14.
-                        raise
             return self.add(fd, flags)
         finally:
             os.close(fd)

@@ -31,6 +31,19 @@ def test_an_open_that_finds_no_free_descriptor_changes_nothing(anywhere):
     assert {int(path.name): path.read_text() for path in (anywhere.project / "files").iterdir()} == expected
 
 
+def test_a_lock_ends_when_its_descriptor_is_closed(place):
+    place.write("lock", "")
+    program = """import fcntl, os
+other = os.open("lock", os.O_RDONLY)
+for _ in range(2000):
+    fcntl.flock(fd := os.open("lock", os.O_RDONLY), fcntl.LOCK_EX)
+    os.close(fd)
+    fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    fcntl.flock(other, fcntl.LOCK_UN)"""
+    done = place.exec(f"/usr/bin/python3 -c '{program}'", "--deny", "read:.env")
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_removed_folder_is_not_taken_for_one_of_its_name(anywhere):
     done = anywhere.exec("mkdir a 'a (deleted)'; cd a; rmdir ../a; touch lost; touch ../kept")
     assert "No such file" in done.stderr
