@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 
@@ -64,6 +64,7 @@ class Generation:
         self.header: Header | None = None
         self.outside: list[str] = []
         self.refs: dict[str, bytes] = {}  # By git folder.
+        self.bare: set[str] = set()  # Git folders that their names do not tell. An undo adds those that it finds.
         self.staged: dict[str, str] = {}  # For an index that moh did not write, the path of a copy.
         self.left: dict[str, str] = {}
         self.moved_at: dict[str, int] = {}  # By the id of the move.
@@ -72,7 +73,6 @@ class Generation:
         self.reversing: str | None = None
         self.begun: list[Move | Unlocked] = []
         self._steps: dict[str, PathEdit | Move] = {}
-        self._bare: list[str] = []
         relocation = Relocation(project)
         with suppress(FileNotFoundError), open(f"{folder}/{undolog.FILE}", "rb") as file:
             for line in iter(partial(file.readline, _LONGEST_LINE + 1), b""):
@@ -166,16 +166,7 @@ class Generation:
         return [step for step in self._steps.values() if isinstance(step, PathEdit)]
 
     def git_dir_of(self, path: str) -> str | None:
-        return git.git_dir_of(path, (*self.header.git_dirs, *self._bare) if self.header else ())
-
-    def notice_bare_repositories(self, paths: Iterable[str]) -> None:
-        """From now on, any folder above these paths whose entries make it a repository counts as a git folder."""
-        project, seen = self.header.roots[0] if self.header else "", set[str]()
-        for folder in paths:
-            while (folder := os.path.dirname(folder)) not in seen and folder.startswith(f"{project}/"):
-                seen.add(folder)
-                if git.is_repository(folder) and not self.git_dir_of(folder):
-                    self._bare.append(folder)
+        return git.git_dir_of(path, (*self.header.git_dirs, *self.bare) if self.header else ())
 
     def blob(self, edit: PathEdit) -> str:
         return f"{self.folder}/{edit.id}"

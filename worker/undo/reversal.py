@@ -63,8 +63,10 @@ class Reversal:
         self._losses, self._holders = losses, losses.holders(source)
         self.left = dict(so_far.left)
         self._left_below: set[str] = set()  # The folders that hold something that stays.
+        made = {edit.path for edit in source.edits if edit.change.before is None}
+        self._scratch = {path for path in made if "/objects/tmp_" in path}  # Such as git's quarantine for a push.
         # A repository that the turn itself made goes whole. No other loses an object.
-        self._new = {edit.path for edit in reversed(source.edits) if edit.change.before is None} - {
+        self._new = made - {
             edit.path for edit in source.edits if edit.change.before and edit.change.before.is_folder and not edit.after
         }
 
@@ -72,7 +74,7 @@ class Reversal:
         steps, log = self._source.steps[::-1], self._recorder.log
         self._source.keep_findings()
         self._so_far.keep_findings()
-        self._source.notice_bare_repositories(edit.path for edit in self._source.edits)
+        self._source.bare |= repositories.bare_changed_by(self._source) - {self._project}
         for begun in self._so_far.begun:
             if isinstance(begun, Unlocked):
                 _lock_again(begun)
@@ -155,7 +157,7 @@ class Reversal:
         git_dir = self._source.git_dir_of(path)
         is_left = self.left.get(git_dir or "") in _WHOLE_REPOSITORY
         if git_dir and git.is_object(path, git_dir) and (is_left or git_dir not in self._new):
-            if isinstance(step, PathEdit) and step.change.before:
+            if isinstance(step, PathEdit) and step.change.before and path not in self._scratch:
                 with suppress(_Leave, FileNotFoundError):  # One that is there, or has no folder, needs no word.
                     self._restore(step)
             self._stays(path)
@@ -221,12 +223,14 @@ class Reversal:
 
     def _remove(self, path: str, way: str, status: os.stat_result | None) -> None:
         is_folder = status and stat.S_ISDIR(status.st_mode)
-        if is_folder and os.access(way, os.R_OK) and os.listdir(way):
-            if path in self._left_below:
-                return
-            raise _Leave("it holds files that moh did not make")
-        with self._recorder.changing(path, status, How.REMOVE, OWNER, way):
-            (os.rmdir if is_folder else os.unlink)(way)
+        try:
+            with self._recorder.changing(path, status, How.REMOVE, OWNER, way):
+                (os.rmdir if is_folder else os.unlink)(way)
+        except OSError as error:
+            if error.errno != errno.ENOTEMPTY:
+                raise
+            if path not in self._left_below:
+                raise _Leave("it holds files that moh did not make") from None
 
     def _set_metadata(self, edit: PathEdit, before: State, way: str, status: os.stat_result) -> None:
         has_twin = edit.change.names > 1 and edit.change.inode in self._twins.restored
@@ -332,7 +336,7 @@ class Reversal:
 
     def _staying_behind(self, folder: str, changed: list[str]) -> Iterator[str]:
         """A git folder is never split. New objects and a new index go along, and any other change stops the move."""
-        self._source.notice_bare_repositories(folder + name for name in changed)
+        self._source.bare |= repositories.bare_in(folder, [folder + name for name in changed])
         for name in changed:
             git_dir = self._source.git_dir_of(path := folder + name)
             if not (git_dir and within(git_dir, folder)):

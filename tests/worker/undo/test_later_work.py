@@ -16,6 +16,8 @@ SUBMODULE = "git clone -q . ../outside/s; git -c protocol.file.allow=always subm
 NEW_REPOSITORY = "git init -q sub; cd sub; echo 1 >f; git add f; git commit -qm x"
 COMMIT_IN_OTHER = "cd other; echo 2 >f; git commit -qam y"
 BARE_COPY = "git clone -q --bare --no-hardlinks sub r.git"
+BARE_IN_PLACE = "git init -q --bare r.git; git -C sub push -q ../r.git main"
+PUSH = "(cd sub; echo 2 >f; git commit -qam moh; git push -q ../r.git HEAD:refs/heads/moh)"
 GIT_LEFT = "git's state has changed since"
 
 
@@ -100,10 +102,12 @@ def test_a_renamed_repository_that_the_person_has_used_stays_whole(place):
     "start, command, name",
     [
         (BARE_COPY, "mv r.git other.git", "other.git"),
-        (BARE_COPY, "cd sub; echo 2 >f; git commit -qam moh; git push -q ../r.git HEAD:refs/heads/moh", "r.git"),
+        (BARE_COPY, PUSH, "r.git"),
+        (BARE_COPY, f"{PUSH}; mv r.git other.git", "other.git"),
         ("", BARE_COPY, "r.git"),
+        ("mkdir r.git", BARE_IN_PLACE, "r.git"),
     ],
-    ids=["renamed", "pushed to", "new"],
+    ids=["renamed", "pushed to", "pushed to and renamed", "new", "new in an old folder"],
 )
 def test_a_bare_repository_keeps_what_the_person_has_pushed(place, start, command, name):
     place.host(f"({NEW_REPOSITORY}); {start}")
@@ -113,9 +117,27 @@ def test_a_bare_repository_keeps_what_the_person_has_pushed(place, start, comman
     assert place.host(f"cd {name}; git fsck --no-dangling; git log -1 --format=%s main") == "mine\n"
 
 
-def test_a_new_bare_repository_that_nobody_has_used_goes(place):
-    place.host(NEW_REPOSITORY)
-    round_trip(place, BARE_COPY, "--yolo")
+@pytest.mark.parametrize(
+    "start, command",
+    [
+        ("", BARE_COPY),
+        ("mkdir r.git", BARE_IN_PLACE),
+        ("", f"{BARE_COPY}; mv r.git other.git; git -C sub push -q ../other.git main:copy"),
+    ],
+    ids=["new", "in an old folder", "renamed"],
+)
+def test_a_new_bare_repository_that_nobody_has_used_goes(place, start, command):
+    place.host(f"({NEW_REPOSITORY}); {start}")
+    round_trip(place, command, "--yolo")
+
+
+@pytest.mark.parametrize("then", ["", "mv r.git other.git"], ids=["in place", "renamed"])
+def test_undoing_a_push_leaves_its_objects_and_no_quarantine(place, then):
+    place.host(f"({NEW_REPOSITORY}); {BARE_COPY}")
+    pushed = change(place, f"{PUSH}; git -C sub rev-parse HEAD; {then}", "--yolo").stdout.strip()
+    reverse(place, "undo")
+    assert place.host(f"cd r.git; git branch --list moh; git cat-file -t {pushed}") == "commit\n"
+    assert not list(place.project.glob("r.git/objects/tmp_*"))
 
 
 @pytest.mark.parametrize(
