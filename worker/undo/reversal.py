@@ -24,7 +24,7 @@ from moh.worker.record.renames import Name, renaming
 from moh.worker.record.states import State, same
 from moh.worker.record.summary import printable
 from moh.worker.record.undolog import LeftAlone, Move, Reversing, Unlocked
-from moh.worker.undo import placing, repositories
+from moh.worker.undo import gitdirs, placing, repositories
 from moh.worker.undo.arrivals import Arrivals
 from moh.worker.undo.databases import Databases
 from moh.worker.undo.losses import Losses
@@ -66,15 +66,15 @@ class Reversal:
         made = {edit.path for edit in source.edits if edit.change.before is None}
         self._scratch = {path for path in made if "/objects/tmp_" in path}  # Such as git's quarantine for a push.
         # A repository that the turn itself made goes whole. No other loses an object.
-        self._new = made - {
-            edit.path for edit in source.edits if edit.change.before and edit.change.before.is_folder and not edit.after
+        self._new = {edit.path for edit in source.edits if not edit.change.before and _is_folder(edit.after)} - {
+            edit.path for edit in source.edits if _is_folder(edit.change.before) and not edit.after
         }
 
     def run(self) -> None:
         steps, log = self._source.steps[::-1], self._recorder.log
         self._source.keep_findings()
         self._so_far.keep_findings()
-        self._source.bare |= repositories.bare_changed_by(self._source) - {self._project}
+        self._source.bare |= gitdirs.bare_changed_by(self._source) - {self._project}
         for begun in self._so_far.begun:
             if isinstance(begun, Unlocked):
                 _lock_again(begun)
@@ -83,7 +83,7 @@ class Reversal:
                 self._leave(git_dir, _GIT_CHANGED)
             for git_dir in self._losses.repositories(self._source):
                 self._leave(git_dir, _GIT_MAY_HOLD)
-            for repository in repositories.made_by(self._source):
+            for repository in gitdirs.made_by(self._source):
                 self._prepare_to_remove(repository)
             for path in self._source.outside:
                 self._leave(path, "it is outside the project")
@@ -108,14 +108,14 @@ class Reversal:
                 changed = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EEXIST)
                 self._leave(path, "its folder has changed since" if changed else str(error.strerror))
 
-    def _prepare_to_remove(self, repository: repositories.NewRepository) -> None:
+    def _prepare_to_remove(self, repository: gitdirs.NewRepository) -> None:
         """It goes whole or stays whole. The objects that later turns left in it when they were undone go too."""
         extras = {entry.path: entry.stat(follow_symlinks=False) for entry in repository.extras}
         is_only_mohs = all(
             git.is_object(path, repository.names[-1]) and self._arrivals.is_mohs(status.st_mtime_ns)
             for path, status in extras.items()
         )
-        if is_only_mohs and not any(name in self.left for name in repository.names):
+        if is_only_mohs and not repository.has_moved and not any(name in self.left for name in repository.names):
             self._new.update(repository.names)
             for path, status in reversed(extras.items()):
                 with suppress(_Leave), self._way_to_change(path) as way:
@@ -336,7 +336,7 @@ class Reversal:
 
     def _staying_behind(self, folder: str, changed: list[str]) -> Iterator[str]:
         """A git folder is never split. New objects and a new index go along, and any other change stops the move."""
-        self._source.bare |= repositories.bare_in(folder, [folder + name for name in changed])
+        self._source.bare |= gitdirs.holding([folder + name for name in changed], folder)
         for name in changed:
             git_dir = self._source.git_dir_of(path := folder + name)
             if not (git_dir and within(git_dir, folder)):
@@ -358,6 +358,10 @@ class Reversal:
             renaming(self._recorder, Name(path, os.lstat(source), source), Name(to, None, sink), OWNER),
         ):
             placing.rename(source, sink, replacing=False)
+
+
+def _is_folder(state: State | None) -> bool:
+    return state is not None and state.is_folder
 
 
 def _would_lose_writes(edit: PathEdit, way: str, status: os.stat_result) -> bool:

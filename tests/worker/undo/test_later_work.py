@@ -117,21 +117,43 @@ def test_a_bare_repository_keeps_what_the_person_has_pushed(place, start, comman
     assert place.host(f"cd {name}; git fsck --no-dangling; git log -1 --format=%s main") == "mine\n"
 
 
+@pytest.mark.parametrize("start, command", [(BARE_COPY, PUSH), ("", BARE_COPY)], ids=["pushed to", "new"])
+def test_a_bare_repository_that_the_person_renamed_back_keeps_their_push(place, start, command):
+    place.host(f"({NEW_REPOSITORY}); {start}")
+    change(place, f"{command}; mv r.git other.git", "--yolo")
+    place.host("mv other.git r.git; cd sub; git commit -q --allow-empty -m mine; git push -q ../r.git main:mine")
+    place.moh("undo")
+    assert place.host("cd r.git; git fsck --no-dangling; git log -1 --format=%s mine") == "mine\n"
+
+
+def test_a_new_repository_that_the_person_renamed_back_keeps_their_commit(place):
+    change(place, f"({NEW_REPOSITORY}); mv sub other", "--yolo")
+    place.host("mv other sub; git -C sub commit -q --allow-empty -m mine")
+    reverse(place, "undo", code=1)
+    assert place.host("cd sub; git fsck --no-dangling; git log --format=%s") == "mine\nx\n"
+
+
+def test_folders_that_only_have_gits_names_are_undone(place):
+    place.host("mkdir -p a/HEAD a/objects a/refs")
+    round_trip(place, "echo 1 >a/objects/n; mv a b", "--yolo")
+
+
 @pytest.mark.parametrize(
     "start, command",
     [
         ("", BARE_COPY),
+        ("mkdir r.git; echo 1 | tee r.git/README r.git/kept", f"{BARE_IN_PLACE}; echo 2 >r.git/README"),
         ("mkdir r.git", BARE_IN_PLACE),
         ("", f"{BARE_COPY}; mv r.git other.git; git -C sub push -q ../other.git main:copy"),
     ],
-    ids=["new", "in an old folder", "renamed"],
+    ids=["new", "among older files", "in an old folder", "renamed"],
 )
 def test_a_new_bare_repository_that_nobody_has_used_goes(place, start, command):
     place.host(f"({NEW_REPOSITORY}); {start}")
     round_trip(place, command, "--yolo")
 
 
-@pytest.mark.parametrize("then", ["", "mv r.git other.git"], ids=["in place", "renamed"])
+@pytest.mark.parametrize("then", ["", "mv r.git other.git", "mv r.git other.git; ln -s other.git r.git"])
 def test_undoing_a_push_leaves_its_objects_and_no_quarantine(place, then):
     place.host(f"({NEW_REPOSITORY}); {BARE_COPY}")
     pushed = change(place, f"{PUSH}; git -C sub rev-parse HEAD; {then}", "--yolo").stdout.strip()
