@@ -1,5 +1,6 @@
 import os
 import tempfile
+from collections import Counter
 from pathlib import Path
 from zlib import crc32
 
@@ -22,6 +23,17 @@ ALL = [
 GUARANTEES = (*(f"tests/worker/{name}/" for name in ("broker", "confine", "process")), "tests/supervisor/doctor/")
 # But for these, whose verdicts the same code gives in both mechanisms.
 SAME_IN_BOTH = ("test_obeyed", "test_git_settings", "test_secret_files", "test_ended", "test_inspect", "test_push_deny")
+# The tests that always run with all their cases. Among them are those of what earlier releases stored.
+STORED = ("tests/supervisor/conversations/test_format.py", "tests/supervisor/settings/test_stored.py")
+WHOLE = (*GUARANTEES, *STORED, "tests/test_manual.py", "tests/policy/", "tests/worker/steps/web/")
+# Here cases are counted by test, not by file, so that each test runs.
+SAFEGUARDS = tuple(
+    f"tests/supervisor/{name}"
+    for name in (
+        *("gate/", "secrets/", "settings/", "system/", "clients/interface/test_prompt.py"),
+        *("sandbox/test_git_credentials.py", "sandbox/test_git_obeys.py", "sandbox/test_withheld.py"),
+    )
+)
 
 
 def pytest_addoption(parser):
@@ -46,6 +58,17 @@ def _machines(test):
 def pytest_generate_tests(metafunc):
     if "machine" in metafunc.fixturenames:
         metafunc.parametrize("machine", _machines(metafunc.definition), ids=str)
+
+
+def pytest_collection_modifyitems(items):
+    """Starting moh takes most of the suite's time. So by default, only every third case that starts it is run."""
+    cases = Counter()
+    for item in items:
+        if "scratch" in item.fixturenames and not item.nodeid.startswith(WHOLE):
+            among = item.function if item.nodeid.startswith(SAFEGUARDS) else item.path
+            if cases[among] % 3:
+                item.add_marker("slow")
+            cases[among] += 1
 
 
 def pytest_runtest_setup(item):

@@ -389,7 +389,6 @@ def test_the_browser_has_no_view_of_the_project_and_calls_nobody(moh, visit, sha
     assert {name for name in shared_net.lookups if not name.endswith(".test")} == set()
 
 
-@pytest.mark.slow
 def test_a_hung_or_crashed_page_costs_one_step(moh, visit):
     ref = visit("<button onclick='for (;;);'>Hang</button>")
     before = moh.chromiums()

@@ -62,7 +62,6 @@ def with_app(place):
     return place
 
 
-@pytest.mark.slow
 def test_a_model_tries_its_web_app(net, anywhere):
     place = with_app(anywhere)
     public, private = net.web(PUBLIC, name="docs.test"), net.web(PRIVATE, name="inside.test")
