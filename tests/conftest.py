@@ -62,6 +62,8 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(items):
     """Starting moh takes most of the suite's time. So by default, only every third case that starts it is run."""
+    if any(name.startswith("MOH_") for name in os.environ):  # An opt-in suite was asked for, and must run whole.
+        return
     cases = Counter()
     for item in items:
         if "scratch" in item.fixturenames and not item.nodeid.startswith(WHOLE):
